@@ -1,0 +1,1 @@
+"""Hydra configuration, shipped as torchsurv_mix.conf."""

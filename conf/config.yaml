@@ -1,0 +1,18 @@
+defaults:
+  - data: file
+  - model: cox
+  - trainer: default
+  - _self_
+
+draws: null       # replicates, ensemble members or posterior draws; null is the model's default
+seed: 0
+out: null         # null is a new folder under checkpoints/
+overwrite: false
+
+estimands:
+  low: 0.25       # a quantile, or {column: value}
+  high: 0.75
+  time: null      # null is the 80th percentile of follow-up
+  start: null     # null is zero, or the median late entry
+  cause: null     # null is the first cause
+  level: 0.95

@@ -1,0 +1,19 @@
+# Besides the first four, these are the keywords of Cohort.from_frame.
+path: null
+example: null
+encoding: utf-8-sig
+decimal: null
+time: null
+event: null
+exposures: null
+covariates: null
+log: null
+categorical: null
+entry: null
+id: null
+strata: null
+weights: null
+cluster: null
+design_strata: null
+causes: null
+censored: null

@@ -1,0 +1,16 @@
+defaults:
+  - trainer: default
+  - _self_
+
+checkpoint: null
+data:
+  path: null
+  encoding: utf-8-sig
+  decimal: null
+times: null
+quantity: survival  # or hazard, incidence, restricted_mean
+start: null
+cause: null
+level: 0.95
+out: null           # null is a new folder under checkpoints/
+overwrite: false

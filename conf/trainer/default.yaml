@@ -1,0 +1,1 @@
+device: auto  # auto, cpu, cuda or cuda:N

@@ -1,0 +1,128 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import yaml
+from numpy.testing import assert_allclose
+
+import torchsurv_mix as tsm
+from torchsurv_mix.cli.main import main
+from torchsurv_mix.cli.settings import group_choices, read_settings
+
+from ..cohorts import LIMITS, cohort_of
+
+AWKWARD = {"a": "Blei (µg/dL), Vollblut", "b": "=2024_01 ${HOME} & <b>#1</b> $x$", "time": "2024_01"}
+QUICK = ["model=cox", "draws=40"]
+
+
+@pytest.fixture(autouse=True)
+def in_scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_fit_then_predict_with_ordinary_awkward_names(frame, capsys):
+    path = "données (v2), d'Anne=1.csv"
+    frame.rename(columns=AWKWARD).to_csv(path, index=False)
+    exposures = f"""data.exposures=["{AWKWARD["a"]}", {AWKWARD["b"]}]"""
+    words = [f"data.path={path}", "data.time=2024_01", "data.event=event", exposures, "data.covariates=[age,sex]"]
+    assert main(["fit", *words, *QUICK, "model.ties=breslow", "out=run ${1}"]) == 0
+    assert "mixture" in capsys.readouterr().out
+    fit, out = tsm.fit(cohort_of(frame), "cox", draws=40, ties="breslow"), Path("run ${1}")
+    written = pd.read_csv(out / "estimands.csv")
+    assert_allclose(written[LIMITS], pd.concat([fit.hazard_ratio(), fit.survival_difference()])[LIMITS])
+    assert written.term[2] == "'" + AWKWARD["b"]
+    page = (out / "report.html").read_text(encoding="utf-8")
+    assert "&lt;b&gt;#1" in page
+    assert "<b>" not in page
+    assert "http" not in page
+
+    assert main(["fit", f"config={out}/config.yaml", "out=again"]) == 0
+    assert pd.read_csv("again/estimands.csv").equals(written)
+    assert main(["predict", f"checkpoint={out}/model.ckpt", f"data.path={path}", "times=[6,2]", "out=scored"]) == 0
+    assert_allclose(pd.read_csv("scored/predictions.csv")[LIMITS], fit.predict_survival(frame, [6, 2])[LIMITS])
+
+
+@pytest.mark.parametrize("example", sorted(set(group_choices("data")) - {"file"}))
+def test_every_example_runs(example):
+    assert main(["fit", f"data={example}", *QUICK]) == 0
+    (folder,) = Path("checkpoints").iterdir()
+    assert yaml.safe_load((folder / "config.yaml").read_text())["model"] == {
+        "name": "cox",
+        "ties": "efron",
+        "robust": None,
+    }
+    assert pd.read_csv(folder / "estimands.csv")[LIMITS].notna().all(axis=None)
+
+
+def test_earlier_results_are_kept_unless_asked(capsys):
+    words = ["fit", "data=veteran", *QUICK, "out=run"]
+    assert main(words) == 0
+    before = Path("run/model.ckpt").read_bytes()
+    assert main([*words, "seed=1"]) == 2
+    assert "overwrite=true" in capsys.readouterr().err
+    assert Path("run/model.ckpt").read_bytes() == before
+    assert main([*words, "model=neural_cox", "model.epochs=2", "overwrite=true"]) == 0
+    assert not Path("run/coefficients.csv").exists()
+
+
+def test_a_question_that_fails_does_not_lose_the_fit(capsys):
+    assert main(["fit", "data=veteran", *QUICK, "estimands.time=5000", "out=run"]) == 2
+    assert "past the last follow-up" in capsys.readouterr().err
+    assert tsm.load("run/model.ckpt").hazard_ratio().estimate[0] < 1
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("fti", "Did you mean 'fit'"),
+        ("fit", "data.path=FILE"),
+        ("fit data=flchian", "Did you mean 'flchain'"),
+        ("fit data=cohort.csv", "data.path=cohort.csv"),
+        ("fit data=veteran model=coxx", "Did you mean 'cox'"),
+        ("fit data=veteran data.exposure=[karno]", "Did you mean 'data.exposures'"),
+        ("fit data=veteran data.exposures=[karno, age]", "key=value"),
+        ("fit data=veteran data.time=tim", "Did you mean 'time'"),
+        ("fit data=veteran data.path=absent.csv", "Cannot read absent.csv"),
+        ("fit data=veteran model=cox model.hidden=[4]", "option of model 'cox': 'hidden'"),
+        ("fit data=veteran model.draws=5", "Write draws="),
+        ("fit data=veteran draws=many", "'draws' must be a whole number"),
+        ("fit data=veteran seed=[1", "Cannot read the settings"),
+        ("fit data=veteran device=cuda:99", "no such GPU"),
+        ("predict checkpoint=absent.ckpt data.path=new.csv times=[1]", "Cannot read absent.ckpt"),
+        ("predict checkpoint=absent.ckpt", "'data.path' is required"),
+    ],
+)
+def test_a_mistake_ends_in_one_plain_line(words, message, capsys):
+    assert main(words.split()) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert not list(Path().iterdir())
+
+
+def test_values_and_empty_cells_in_settings():
+    settings = read_settings(
+        "config", ["data.censored=['',0]", "estimands.low={lead:1.5, Blei µg: 2}", "estimands.high=0.9"]
+    )
+    assert settings["data"]["censored"] == ["", "0"]
+    assert settings["estimands"]["low"] == {"lead": "1.5", "Blei µg": "2"}
+    assert settings["estimands"]["high"] == 0.9
+
+
+def test_help_lists_a_models_options(capsys):
+    assert main(["fit", "model=cox", "--help"]) == 0
+    assert "model.ties=efron" in capsys.readouterr().out
+
+
+def test_import_and_help_load_no_heavy_library():
+    code = (
+        "import sys; from torchsurv_mix.cli.main import main; main(['fit', '--help']); "
+        "sys.exit(bool({'torch', 'pytorch_lightning', 'gpytorch', 'matplotlib', 'pandas'} & set(sys.modules)))"
+    )
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0
+
+
+def test_study_writes_its_table():
+    assert main(["study", "models=[cox]", "scenarios=[null]", "replicates=2", "simulation.subjects=200", "out=s"]) == 0
+    assert_allclose(pd.read_csv("s/study.csv").error, tsm.study("cox", "null", 2, subjects=200).error)

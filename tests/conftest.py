@@ -1,0 +1,18 @@
+import pytest
+import torch
+
+import torchsurv_mix as tsm
+
+from .cohorts import mixed_frame
+
+torch.set_num_threads(1)
+
+
+@pytest.fixture
+def frame():
+    return mixed_frame()
+
+
+@pytest.fixture
+def veteran():
+    return tsm.example("veteran")

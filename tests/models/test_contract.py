@@ -1,0 +1,268 @@
+"""What every registered model must do."""
+
+import json
+import subprocess
+import sys
+from dataclasses import fields
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from numpy.testing import assert_allclose
+
+import torchsurv_mix as tsm
+from torchsurv_mix import runtime
+from torchsurv_mix.cli.settings import group_choices
+from torchsurv_mix.models.registry import model_class
+
+from ..cohorts import LIMITS, age_scale_frame, cohort_of, mixed_frame, split_rows, true_hazard
+from .contract import case_of, quick_fit
+
+FRAME = mixed_frame()
+NEW = FRAME.head(8)
+TIMES = [1.0, 4.0, 8.0]
+EVERYTHING = {"entry": "entry", "strata": "site", "weights": "weight", "cluster": "family"}
+
+every_model = pytest.mark.parametrize("model", list(tsm.MODELS))
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+pytestmark = pytest.mark.filterwarnings("ignore::torchsurv_mix.errors.FitWarning")
+
+
+@cache
+def plain_fit(model):
+    return quick_fit(cohort_of(FRAME), model)
+
+
+def curves(fit, frame=NEW):
+    return fit.predict_survival(frame, TIMES)[LIMITS].to_numpy()
+
+
+def assert_same(model, fit, frame=NEW):
+    assert_allclose(curves(fit, frame), curves(plain_fit(model)), atol=case_of(model).tolerance)
+
+
+def every_answer(fit):
+    tables = [
+        fit.hazard_ratio(),
+        fit.survival_difference(),
+        fit.restricted_mean_difference(),
+        fit.incidence_difference(),
+        fit.exposure_response("a"),
+        fit.interaction("a", "b"),
+        fit.predict_hazard(NEW, [4.0]),
+        fit.predict_incidence(NEW, [8.0]),
+        fit.survival_difference(population=NEW),
+    ]
+    return np.concatenate([table[LIMITS].to_numpy() for table in tables])
+
+
+def test_every_model_has_a_config():
+    assert set(tsm.MODELS) == set(group_choices("model"))
+
+
+@every_model
+def test_a_batch_equals_a_loop(model, monkeypatch):
+    expected = curves(plain_fit(model)), plain_fit(model).survival_difference()[LIMITS]
+    monkeypatch.setattr(runtime, "CPU_ELEMENTS", 8)
+    looped = quick_fit(cohort_of(FRAME), model)
+    assert_allclose(curves(looped), expected[0], atol=case_of(model).tolerance)
+    monkeypatch.setattr(runtime, "CPU_ELEMENTS", 1024)
+    assert_allclose(looped.survival_difference()[LIMITS], expected[1], atol=case_of(model).tolerance)
+
+
+@every_model
+def test_survival_starts_at_one_and_never_rises(model):
+    table = plain_fit(model).predict_survival(NEW, np.linspace(0, 14, 60))
+    for name in LIMITS:
+        survival = table[name].to_numpy().reshape(len(NEW), -1)
+        assert (survival[:, 0] == 1).all()
+        assert (np.diff(survival) <= 1e-12).all()
+        assert (survival[:, -1] >= 0).all()
+    assert (table.lower <= table.upper).all()
+
+
+@every_model
+def test_known_effects_are_found(model):
+    frame = mixed_frame(2000, seed=1)
+    fit = quick_fit(cohort_of(frame), model)
+    error = fit.predict_survival(frame[:200], [5.0]).estimate - np.exp(-5 * true_hazard(frame[:200]))
+    assert np.sqrt(np.mean(error**2)) < 0.06
+    ratio = fit.hazard_ratio(["a"], low={"a": -0.5}, high={"a": 0.5}, time=3.0).estimate[0]
+    assert np.log(ratio) == pytest.approx(0.6, abs=0.15)
+    assert np.median(fit.predict_hazard(frame[:200], [3.0]).estimate / true_hazard(frame[:200])) == pytest.approx(
+        1, abs=0.3
+    )
+
+
+@every_model
+def test_row_order_does_not_matter(model):
+    assert_same(model, quick_fit(cohort_of(FRAME.sample(frac=1, random_state=1)), model))
+
+
+@every_model
+def test_units_and_origins_do_not_matter(model):
+    moved = FRAME.assign(a=FRAME.a * 1e6, b=FRAME.b + 1e4, age=FRAME.age / 1000 - 7)
+    assert_same(model, quick_fit(cohort_of(moved), model), moved.head(8))
+
+
+@every_model
+def test_the_scale_of_weights_does_not_matter(model):
+    small, large = (
+        quick_fit(cohort_of(FRAME.assign(weight=FRAME.weight * k), weights="weight"), model) for k in (1, 30_000)
+    )
+    assert_allclose(curves(small), curves(large), atol=case_of(model).tolerance)
+    assert abs(curves(small) - curves(plain_fit(model))).max() > 1e-3
+
+
+@every_model
+def test_the_seed_fixes_the_answer_and_global_randomness_is_untouched(model):
+    expected, state = curves(plain_fit(model)), torch.get_rng_state()
+    assert (curves(quick_fit(cohort_of(FRAME), model)) == expected).all()
+    assert (curves(quick_fit(cohort_of(FRAME), model, seed=1)) != expected).any()
+    assert state.equal(torch.get_rng_state())
+
+
+@every_model
+def test_predictions_keep_their_rows_and_times(model):
+    fit, rows, times = plain_fit(model), [5, 0, 5, 2], [8.0, 1.0, 8.0]
+    table = fit.predict_survival(NEW.iloc[rows], times)
+    assert table.row.tolist() == np.repeat(range(4), 3).tolist()
+    assert table.time.tolist() == times * 4
+    single = [fit.predict_survival(NEW.iloc[[row]], [time]).estimate[0] for row in rows for time in times]
+    assert_allclose(table.estimate, single, atol=1e-6)
+
+
+@every_model
+def test_splitting_rows_changes_the_fit_only_within_its_noise(model):
+    split = quick_fit(cohort_of(split_rows(FRAME, 2.5), id="id", entry="entry"), model)
+    assert split.statistics["subjects"] == len(FRAME)
+    estimate, lower, upper = curves(plain_fit(model)).T
+    assert np.mean(abs(curves(split)[:, 0] - estimate)) < 0.3 * np.mean(upper - lower)
+
+
+@every_model
+def test_zero_follow_up_and_near_duplicate_exposures_fit(model):
+    frame = FRAME.assign(b=FRAME.a + 0.04 * FRAME.b, time=FRAME.time.mask(FRAME.index < 10, 0.0))
+    fit = quick_fit(cohort_of(frame), model)
+    assert fit.statistics["subjects"] == len(frame)
+    assert np.isfinite(curves(fit, frame.head(8))).all()
+    assert fit.hazard_ratio().estimate[0] > 1
+
+
+@every_model
+def test_incidences_and_survival_sum_to_one(model):
+    frame = FRAME.assign(event=FRAME.event * (1 + (FRAME.family % 3 == 0)))
+    fit = quick_fit(cohort_of(frame, causes=[1, 2]), model)
+    first, second = (fit.predict_incidence(NEW, TIMES, cause=cause).estimate for cause in (1, 2))
+    assert_allclose(first + second + fit.predict_survival(NEW, TIMES).estimate, 1, atol=1e-6)
+    assert first.mean() > second.mean() > 0
+
+
+@every_model
+def test_options_have_an_effect_or_are_refused(model):
+    case, cohort = case_of(model), cohort_of(FRAME)
+    assert set(case.changes) == {item.name for item in fields(model_class(model))}
+
+    def outcome(fit):
+        return np.append(curves(fit), fit.coefficients().se if "coefficients" in fit.tables else [])
+
+    for name, value in case.changes.items():
+        needs = case.needs.get(name, {})
+        before = quick_fit(cohort, model, **needs) if needs else plain_fit(model)
+        assert not np.array_equal(outcome(quick_fit(cohort, model, **needs | {name: value})), outcome(before)), name
+        with pytest.raises(tsm.InputError, match=name):
+            quick_fit(cohort, model, **{name: "nonsense"})
+    with pytest.raises(tsm.InputError, match="unheard_of"):
+        quick_fit(cohort, model, unheard_of=1)
+
+
+@every_model
+def test_collinear_covariates_are_named(model):
+    with pytest.raises(tsm.InputError, match=r"'age', 'months'.*collinear"):
+        quick_fit(cohort_of(FRAME.assign(months=12 * FRAME.age), covariates=["age", "sex", "months"]), model)
+
+
+@every_model
+def test_default_bins_do_not_confound_on_the_age_scale(model):
+    if not case_of(model).binned:
+        pytest.skip("no bins")
+    cohort = tsm.Cohort.from_frame(age_scale_frame(), "time", "event", ["a"], entry="entry")
+    cox = tsm.fit(cohort, "cox", draws=0).coefficients().iloc[0]
+
+    def slope(fit):
+        return np.log(
+            [fit.hazard_ratio(low={"a": 0.5}, high={"a": 1.5}, time=t).estimate[0] for t in (65, 75, 85)]
+        ).mean()
+
+    default = quick_fit(cohort, model)
+    edges = default.analysis.hazards.knots.numpy()
+    halved = quick_fit(cohort, model, bins=np.sort(np.append(edges, (edges[1:] + edges[:-1]) / 2)))
+    assert abs(slope(default) - slope(halved)) < cox.se / 4
+    assert abs(slope(default) - cox.estimate) < 1.5 * cox.se
+    assert slope(quick_fit(cohort, model, bins=2)) > cox.estimate + 3 * cox.se
+
+
+@every_model
+def test_nothing_lands_on_the_default_device(model, tmp_path):
+    cohort = cohort_of(FRAME.assign(event=FRAME.event * (1 + (FRAME.family % 3 == 0))), causes=[1, 2], **EVERYTHING)
+    expected = every_answer(quick_fit(cohort, model))
+    with torch.device("meta"):
+        fit = quick_fit(cohort, model)
+        answers = every_answer(fit)
+        loaded = tsm.load(fit.save(tmp_path / "model.ckpt"), "cpu").predict_incidence(NEW, [8.0])
+        plain = curves(quick_fit(cohort_of(FRAME), model))
+    assert np.isfinite(answers).all()
+    assert_allclose(answers, expected)
+    assert_allclose(loaded[LIMITS], fit.predict_incidence(NEW, [8.0])[LIMITS])
+    assert_allclose(plain, curves(plain_fit(model)))
+
+
+@needs_cuda
+@every_model
+@pytest.mark.parametrize("roles", [{}, EVERYTHING])
+def test_a_gpu_agrees_with_the_cpu(model, roles, tmp_path):
+    cohort = cohort_of(FRAME, **roles)
+    on_gpu = quick_fit(cohort, model, device="cuda")
+    assert all(tensor.is_cuda for tensor in on_gpu.analysis.hazards.buffers())
+    tolerance = 10 * case_of(model).tolerance
+    assert_allclose(every_answer(on_gpu), every_answer(quick_fit(cohort, model)), atol=tolerance, rtol=tolerance)
+    assert_allclose(curves(tsm.load(on_gpu.save(tmp_path / "model.ckpt"), "cpu")), curves(on_gpu), atol=1e-5)
+
+
+FRESH_PROCESS = """
+import json, sys
+import pandas as pd
+import torchsurv_mix as tsm
+folder, new, answers = sys.argv[1], pd.read_json(sys.argv[1] + "/new.json"), {}
+for model in tsm.MODELS:
+    fit = tsm.load(f"{folder}/{model}.ckpt", "cpu")
+    tables = fit.predict_survival(new, [1.0, 4.0, 8.0]), fit.hazard_ratio(), fit.survival_difference()
+    answers[model] = pd.concat(tables)[["estimate", "lower", "upper"]].to_numpy().tolist()
+assert "pytorch_lightning" not in sys.modules and "gpytorch" not in sys.modules
+print(json.dumps(answers))
+"""
+
+
+def test_saved_fits_predict_the_same_in_a_fresh_process(tmp_path):
+    NEW.to_json(tmp_path / "new.json", double_precision=15)
+    for model in tsm.MODELS:
+        plain_fit(model).save(tmp_path / f"{model}.ckpt")
+    run = subprocess.run([sys.executable, "-c", FRESH_PROCESS, tmp_path], capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    for model, answers in json.loads(run.stdout).items():
+        fit = plain_fit(model)
+        expected = pd.concat([fit.predict_survival(NEW, TIMES), fit.hazard_ratio(), fit.survival_difference()])
+        assert_allclose(answers, expected[LIMITS], atol=1e-6, err_msg=model)
+
+
+@every_model
+def test_a_checkpoint_holds_no_subjects_row(model, tmp_path):
+    fit = plain_fit(model)
+    loaded = tsm.load(fit.save(tmp_path / "model.ckpt"), "cpu")
+    rows = fit.analysis.weights.sample.x[:, :2]
+    for tensor in loaded.analysis.hazards.buffers():
+        assert len(FRAME) not in tensor.shape
+        if tensor.dim() == 2 and tensor.shape[1] >= 2:
+            assert torch.cdist(tensor[:, :2].double(), rows, p=float("inf")).min() > 1e-9

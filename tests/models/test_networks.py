@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose
+
+import torchsurv_mix as tsm
+
+from ..cohorts import cohort_of, mixed_frame
+from .test_cox import VETERAN, R, prepared
+
+NETWORKS = ["neural_cox", "logistic_hazard"]
+
+
+@pytest.mark.parametrize(
+    ("name", "roles"),
+    [("pooled_logistic", {}), ("pooled_logistic_survey", {"weights": "w", "cluster": "psu", "design_strata": "layer"})],
+)
+def test_no_hidden_layer_is_pooled_logistic_regression(name, roles):
+    cohort = tsm.Cohort.from_frame(prepared("veteran"), **VETERAN | roles)
+    fit = tsm.fit(cohort, "logistic_hazard", hidden=[], bins=[20, 60, 150], partial_bins="whole", draws=0)
+    assert_allclose(fit.coefficients().estimate, R[name]["coef"], rtol=1e-5)
+    assert_allclose(fit.coefficients().se, R[name]["se"], rtol=1e-5)
+
+
+def test_a_bins_hazard_is_minus_log_one_minus_p_over_its_width(frame):
+    fit = tsm.fit(cohort_of(frame), "logistic_hazard", hidden=[], bins=[2, 5], draws=0)
+    survival = fit.predict_survival(frame[:1], [2, 5]).estimate
+    assert fit.predict_hazard(frame[:1], [3]).estimate[0] == pytest.approx(-np.log(survival[1] / survival[0]) / 3)
+
+
+def test_pooled_logistic_replicates_match_the_analytic_error():
+    fit = tsm.fit(cohort_of(mixed_frame(1000), strata="site"), "logistic_hazard", hidden=[])
+    spread = fit.analysis.hazards.score.coefficients[1:].std(0) / torch.tensor(fit.analysis.encoding.scales)
+    assert_allclose(spread, fit.coefficients().se, rtol=0.15)
+    assert fit.statistics["unconverged_draws"] == 0
+
+
+def test_neural_cox_with_no_hidden_layer_is_cox(frame):
+    network, cox = (
+        tsm.fit(cohort_of(frame), "neural_cox", hidden=[], draws=0),
+        tsm.fit(cohort_of(frame), "cox", draws=0),
+    )
+    assert network.coefficients().equals(cox.coefficients())
+
+
+@pytest.mark.parametrize("model", NETWORKS)
+def test_training_options_are_refused_without_a_hidden_layer(model, frame):
+    with pytest.raises(tsm.InputError, match="'epochs' has no effect"):
+        tsm.fit(cohort_of(frame), model, hidden=[], epochs=5)
+
+
+@pytest.mark.parametrize("model", [*NETWORKS, "gp"])
+def test_minibatches_of_one_row_are_fine(model):
+    frame = mixed_frame(40)
+    short = {"steps": 45} if model == "gp" else {"epochs": 2}
+    fit = tsm.fit(cohort_of(frame), model, draws=3, batch_size=1, **short)
+    assert fit.predict_survival(frame, [3]).estimate.between(0, 1).all()
+    assert fit.statistics["unconverged_draws"] == 0
+
+
+@pytest.mark.parametrize("model", [*NETWORKS, "gp"])
+def test_flexible_models_beat_cox_on_a_curved_truth(model):
+    table = tsm.study(
+        {"cox": {"draws": 0}, model: {"draws": 10}},
+        "null",
+        3,
+        exposures=3,
+        correlation=0.3,
+        curvature=0.4,
+        subjects=1500,
+    )
+    cox, flexible = table[table.estimand == "curves"].error
+    assert flexible < 0.5 * cox
+
+
+@pytest.mark.parametrize("model", ["logistic_hazard", "gp"])
+def test_effects_that_change_with_time_are_found(model):
+    simulation = tsm.simulate("null", exposures=1, non_proportional=0.4, subjects=3000)
+    fit, ends = tsm.fit(simulation.cohort, model, draws=10), simulation.frame[:2].assign(x1=[-1.0, 1.0])
+    early, late = (np.log(fit.hazard_ratio(low={"x1": -1}, high={"x1": 1}, time=t).estimate[0]) for t in (0.7, 6))
+    truth = [np.diff(np.log(simulation.hazard(ends, t)))[0] for t in (0.7, 6)]
+    assert_allclose([early, late], truth, atol=0.4)
+    assert abs(late - early) > 1.2
+
+
+def test_gp_intervals_widen_when_clusters_repeat_their_rows(frame):
+    copies = frame.loc[frame.index.repeat(4)].rename_axis("person").reset_index()
+
+    def width(cohort):
+        fit = tsm.fit(cohort, "gp", steps=15)
+        ratio, survival = fit.hazard_ratio(time=3).iloc[1], fit.exposure_response("a", [0], time=3).iloc[0]
+        return np.array([np.log(ratio.upper / ratio.lower), survival.upper - survival.lower])
+
+    assert (width(cohort_of(copies, cluster="person")) > 1.5 * width(cohort_of(copies))).all()

@@ -1,0 +1,71 @@
+import os
+
+import pytest
+import torch
+from pandas.testing import assert_frame_equal
+
+import torchsurv_mix as tsm
+
+from .cohorts import cohort_of, mixed_frame
+
+
+@pytest.fixture
+def fit(frame):
+    return tsm.fit(cohort_of(frame.assign(id=[f"person-{i}" for i in frame.index]), id="id"), "cox", draws=50)
+
+
+def test_headline_tables_are_stored_and_new_averages_take_a_population(fit, frame, tmp_path):
+    loaded = tsm.load(fit.save(tmp_path / "model.ckpt"))
+    assert b"person-" not in (tmp_path / "model.ckpt").read_bytes()
+    for name in ("hazard_ratio", "survival_difference", "exposure_response", "coefficients", "summary"):
+        assert_frame_equal(getattr(loaded, name)(), getattr(fit, name)())
+    assert_frame_equal(loaded.hazard_ratio(low=0.1, high=0.9), fit.hazard_ratio(low=0.1, high=0.9))
+    with pytest.raises(tsm.InputError, match="population="):
+        loaded.survival_difference(time=3)
+    assert loaded.survival_difference(time=3, population=frame).estimate[0] == pytest.approx(
+        fit.survival_difference(time=3).estimate[0]
+    )
+
+
+def test_size_does_not_grow_with_replicates_times_events(tmp_path):
+    frame = mixed_frame(5000)
+    fit = tsm.fit(cohort_of(frame.assign(time=frame.time + frame.weight / 20), covariates=[]), "cox", draws=300)
+    assert fit.save(tmp_path / "model.ckpt").stat().st_size < 1_000_000
+
+
+def test_a_failed_save_leaves_the_earlier_checkpoint(fit, tmp_path, monkeypatch):
+    path = fit.save(tmp_path / "model.ckpt")
+    before = path.read_bytes()
+
+    def full_disk(_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(tsm.InputError, match="No space left"):
+        fit.save(path)
+    assert path.read_bytes() == before
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_damaged_foreign_and_newer_files_are_refused(fit, tmp_path):
+    path = fit.save(tmp_path / "model.ckpt")
+    whole, record = path.read_bytes(), torch.load(path, weights_only=True)
+    middle = len(whole) * 3 // 4
+    for content in (whole[:middle], b"time,event\n", whole[:middle] + bytes([whole[middle] ^ 1]) + whole[middle + 1 :]):
+        path.write_bytes(content)
+        with pytest.raises(tsm.InputError, match="truncated or damaged"):
+            tsm.load(path)
+    torch.save(record | {"format_version": 99}, path)
+    with pytest.raises(tsm.InputError, match=r"format 99.*Upgrade"):
+        tsm.load(path)
+
+
+def test_loading_runs_no_code(tmp_path):
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "made"),)
+
+    torch.save({"format": "torchsurv_mix", "hazards": MakesAFolder()}, tmp_path / "model.ckpt")
+    with pytest.raises(tsm.InputError, match="not a torchsurv_mix checkpoint"):
+        tsm.load(tmp_path / "model.ckpt")
+    assert not (tmp_path / "made").exists()

@@ -1,0 +1,47 @@
+"""Survival analysis of exposure mixtures. Each public name is imported on first use."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .checkpoint import load as load
+    from .data.cohort import Cohort as Cohort
+    from .data.example_data import example as example
+    from .data.reading import read_cohort as read_cohort
+    from .errors import FitWarning as FitWarning
+    from .errors import InputError as InputError
+    from .evaluation.simulation import simulate as simulate
+    from .evaluation.study import study as study
+    from .fitting import fit as fit
+    from .models.registry import MODELS as MODELS
+    from .report import plots as plots
+    from .results import Fit as Fit
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "Cohort": "data.cohort",
+    "Fit": "results",
+    "FitWarning": "errors",
+    "InputError": "errors",
+    "MODELS": "models.registry",
+    "example": "data.example_data",
+    "fit": "fitting",
+    "load": "checkpoint",
+    "plots": "report.plots",
+    "read_cohort": "data.reading",
+    "simulate": "evaluation.simulation",
+    "study": "evaluation.study",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = import_module(f"{__name__}.{_HOMES[name]}")
+    return module if name == "plots" else getattr(module, name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,125 @@
+"""The checkpoint file. docs/checkpoints.md gives the format."""
+
+import io
+import json
+import zipfile
+from contextlib import suppress
+from dataclasses import asdict, replace
+from os import PathLike
+from pathlib import Path
+from pickle import UnpicklingError
+from typing import Any
+
+import pandas as pd
+import torch
+
+from .data.draws import Draws
+from .data.encoding import Encoding
+from .data.roles import Roles
+from .errors import InputError
+from .files import replacing
+from .inference.analysis import Analysis
+from .inference.reference import Reference
+from .models.registry import MODELS, model_class
+from .parts import from_record, to_record
+from .results import Fit
+from .runtime import resolve_device
+
+FORMAT = "torchsurv_mix"
+FORMAT_VERSION = 1
+
+
+def save(fit: Fit, path: Path) -> Path:
+    analysis = fit.analysis
+    if analysis.adjusted and analysis.weights is not None:
+        for headline in (fit.hazard_ratio, fit.survival_difference, fit.exposure_response):
+            # A default contrast that does not exist, as with coinciding quartiles, must not lose the fit.
+            with suppress(InputError):
+                headline()
+    description = {
+        "model": fit.model,
+        "options": fit.options,
+        "roles": asdict(replace(analysis.roles, causes=None, censored=None)),
+        "causes": analysis.causes,
+        "subjects": analysis.subjects,
+        "draws": asdict(analysis.draws),
+        "encoding": analysis.encoding.to_record(),
+        "statistics": fit.statistics,
+        "warnings": fit.warnings,
+        "tables": _tables_to_record(fit.tables),
+        "answers": _tables_to_record(fit.answers),
+    }
+    record = {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        "description": json.dumps(description),
+        "reference": analysis.reference.to_record(),
+        "hazards": to_record(analysis.hazards),
+    }
+    # Torch hides the cause of a failed write, such as a full disk, so it writes to memory.
+    buffer = io.BytesIO()
+    torch.save(record, buffer)
+    with replacing(path) as file:
+        file.write(buffer.getbuffer())
+    return path
+
+
+def load(path: str | PathLike[str], device: str | torch.device = "auto") -> Fit:
+    """Open a checkpoint, whatever device trained it. No code from the file is run."""
+    target, record = resolve_device(device), _read(Path(path).expanduser())
+    try:
+        description = json.loads(record["description"])
+        if description["model"] in MODELS:
+            model_class(description["model"])  # Importing a model makes its parts known.
+        analysis = Analysis(
+            from_record(record["hazards"]).to(target),
+            Draws(**description["draws"]),
+            Encoding.from_record(description["encoding"]),
+            Reference.from_record(record["reference"]),
+            Roles(**description["roles"]),
+            description["causes"],
+            description["subjects"],
+            target,
+        )
+        return Fit(
+            description["model"],
+            description["options"],
+            analysis,
+            description["statistics"],
+            description["warnings"],
+            _tables_from_record(description["tables"]),
+            _tables_from_record(description["answers"]),
+        )
+    except (KeyError, TypeError, AttributeError, json.JSONDecodeError) as error:
+        raise InputError(f"{path} is a damaged checkpoint: {error!r}.") from error
+
+
+def _read(path: Path) -> dict[str, Any]:
+    foreign = InputError(f"{path} is not a torchsurv_mix checkpoint, or it is truncated or damaged.")
+    try:
+        # Torch does not check the archive's checksums, and a flipped bit would be a wrong result.
+        with zipfile.ZipFile(path) as archive:
+            if archive.testzip():
+                raise foreign
+        with path.open("rb") as file:
+            record = torch.load(file, map_location="cpu", weights_only=True)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except (zipfile.BadZipFile, UnpicklingError, RuntimeError, EOFError) as error:
+        raise foreign from error
+    if not isinstance(record, dict) or record.get("format") != FORMAT:
+        raise foreign
+    if record.get("format_version") != FORMAT_VERSION:
+        raise InputError(
+            f"{path} has checkpoint format {record.get('format_version')}, and this release reads "
+            f"{FORMAT_VERSION}. Upgrade torchsurv_mix."
+        )
+    return record
+
+
+def _tables_to_record(tables: dict[str, pd.DataFrame]) -> dict[str, dict[str, list[Any]]]:
+    return {name: table.to_dict("list") for name, table in tables.items()}
+
+
+def _tables_from_record(record: dict[str, dict[str, list[Any]]]) -> dict[str, pd.DataFrame]:
+    return {name: pd.DataFrame(columns) for name, columns in record.items()}

@@ -1,0 +1,1 @@
+"""The torchsurv-mix command."""

@@ -1,0 +1,61 @@
+"""torchsurv-mix fit."""
+
+from typing import Any
+
+from ..data.cohort import Cohort
+from ..data.example_data import example_path
+from ..data.reading import read_cohort
+from ..errors import InputError, warn
+from ..fitting import fit
+from ..inference.analysis import one_time
+from ..inference.intervals import check_level
+from ..outputs import Findings
+from ..report.text import headline, headline_note, terminal
+from .folder import Folder
+
+
+def cohort_from(data: dict[str, Any]) -> Cohort:
+    keywords = dict(data)
+    path, example = keywords.pop("path"), keywords.pop("example")
+    if path is None and example is None:
+        raise InputError("Name the cohort: data.path=FILE, or an example such as data=flchain. See --help.")
+    return read_cohort(example_path(example) if path is None else path, **keywords)
+
+
+def run(settings: dict[str, Any]) -> None:
+    options, asked = dict(settings["model"]), settings["estimands"]
+    model = options.pop("name")
+    if misplaced := sorted(options.keys() & {"draws", "seed", "device", "model", "cohort"}):
+        raise InputError(f"'{misplaced[0]}' is not a model's option. Write {misplaced[0]}=, without 'model.'.")
+    check_level(asked["level"])
+    for name in ("time", "start"):
+        one_time(asked[name], 0.0, f"estimands.{name}")
+    folder = Folder(settings, "fit", ["model.ckpt", "report.html", "config.yaml", "estimands.csv"])
+    fitted = fit(
+        cohort_from(settings["data"]),
+        model,
+        settings["draws"],
+        settings["seed"],
+        settings["trainer"]["device"],
+        **options,
+    )
+    findings = Findings.of(fitted, **asked)
+    folder.open(findings.tables)
+    fitted.save(folder.file("model.ckpt"))
+    folder.write_config(model={"name": model, **fitted.options}, draws=fitted.analysis.draws.count)
+    folder.write_tables(findings.tables)
+    findings.write_report(folder.file("report.html"))
+    problems = findings.warnings[len(fitted.warnings) :]
+    if "estimands" not in findings.tables:
+        raise InputError(f"{problems[0]} The fit and its other results are in {folder.path}.")
+    for message in problems:
+        warn(message)
+    facts, contrasts = fitted.statistics, findings.tables["estimands"]
+    print(
+        f"{model}: {facts['subjects']:,} subjects, {facts['events']:,} events, "
+        f"{facts['draws']:,} {facts['draw_kind']} draws."
+    )
+    if facts["rows_left_out"]:
+        gaps = ", ".join(f"{name} {rows:,}" for name, _, rows in findings.tables["exclusions"].to_numpy())
+        print(f"Left out {facts['rows_left_out']:,} of {facts['rows']:,} rows ({gaps}).")
+    print(f"\n{terminal(headline(contrasts))}\n\n{headline_note(contrasts)}\nReport: {folder.file('report.html')}")

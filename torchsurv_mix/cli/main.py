@@ -1,0 +1,40 @@
+"""The entry point. It turns a user's mistake into a plain line and a non-zero status."""
+
+import sys
+import warnings
+from importlib import import_module
+
+from .. import __version__
+from ..errors import FitWarning, InputError, unknown
+from .usage import COMMANDS, usage
+
+
+def run(words: list[str]) -> None:
+    if words == ["--version"]:
+        return print(__version__)
+    if not words or words[0] in ("--help", "-h", "help"):
+        return print(usage(None, []))
+    command, *rest = words
+    if command not in COMMANDS:
+        raise unknown("command", command, COMMANDS)
+    if "--help" in rest or "-h" in rest:
+        return print(usage(command, rest))
+    from .settings import read_settings
+
+    settings = read_settings("config" if command == "fit" else command, rest)
+    import_module(f"{__package__}.{command}").run(settings)
+
+
+def main(words: list[str] | None = None) -> int:
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", FitWarning)
+        warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
+        try:
+            run(sys.argv[1:] if words is None else words)
+        except InputError as error:
+            print(f"Error: {error}", file=sys.stderr)
+            return 2
+        except KeyboardInterrupt:
+            print("Interrupted.", file=sys.stderr)
+            return 130
+    return 0

@@ -1,0 +1,128 @@
+"""From command-line words to settings, through Hydra.
+
+Hydra's grammar rejects or rewrites ordinary paths and column names, so their values go round it.
+"""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hydra import compose, initialize_config_module
+from hydra.errors import HydraException
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from ..errors import InputError, unknown
+
+DATA_TEXT = ("path", "time", "event", "entry", "id", "strata", "weights", "cluster", "design_strata", "decimal")
+DATA_LISTS = ("exposures", "covariates", "log", "categorical", "causes", "censored")
+TEXT_KEYS = {"out", "checkpoint", "cause", "estimands.cause", *(f"data.{key}" for key in DATA_TEXT)}
+LIST_KEYS = {f"data.{key}" for key in DATA_LISTS}
+# Sections whose keys the configs do not list: the code that takes them checks them.
+OPEN_SECTIONS = ("model", "simulation")
+# Values that hold column names, nested in lists or mappings.
+NESTED_KEYS = {"estimands.low", "estimands.high", "model.smooth", "model.pairs", "model.time_varying", "model.groups"}
+SHORTHANDS = {"device": "trainer.device"}
+ITEM = re.compile(r"""\s*(?:"([^"]*)"|'([^']*)'|([^,]*?))\s*(?:,|\Z)""")
+
+
+def _unquoted(text: str) -> str:
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
+
+
+def _text_list(key: str, text: str) -> list[str]:
+    if not text.startswith("["):
+        return [_unquoted(text)]
+    if not text.endswith("]"):
+        raise InputError(f"The list after '{key}=' is not closed. Put the whole setting in quotes: '{key}=[a, b]'.")
+    items = [match for match in ITEM.finditer(text[1:-1]) if match[0].strip()]
+    return ["" if match[3] == "null" else match[1] or match[2] or match[3] or "" for match in items]
+
+
+def _nested(key: str, text: str) -> Any:
+    try:
+        return yaml.load(text, yaml.BaseLoader)  # This loader keeps every scalar as text.
+    except yaml.YAMLError as error:
+        raise InputError(f"Cannot read '{key}={text}'. Quote names that hold commas, colons or brackets.") from error
+
+
+def _literal(key: str, text: str) -> Any:
+    if text == "null":
+        return None
+    if key in NESTED_KEYS:
+        # Hydra writes mappings without the space after a colon that YAML needs.
+        return _nested(key, re.sub(r":(?=[^\s:,]+\s*[,}])", ": ", text))
+    return _text_list(key, text) if key in LIST_KEYS else _unquoted(text)
+
+
+def _flat(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        name = f"{prefix}{key}"
+        flat |= _flat(value, f"{name}.") if isinstance(value, dict) and not prefix else {name: value}
+    return flat
+
+
+def _composed(config: str, overrides: list[str]) -> dict[str, Any]:
+    try:
+        with initialize_config_module("torchsurv_mix.conf", version_base="1.3"):
+            return OmegaConf.to_container(compose(config, overrides), resolve=True)  # type: ignore[return-value]
+    except (HydraException, OmegaConfBaseException) as error:
+        raise InputError(f"Cannot read the settings {' '.join(overrides)}: {str(error).splitlines()[0]}") from error
+
+
+def _saved(path: str) -> dict[str, Any]:
+    try:
+        settings = yaml.safe_load(Path(path).expanduser().read_text(encoding="utf-8"))
+    except (OSError, UnicodeError, yaml.YAMLError) as error:
+        raise InputError(f"Cannot read the config {path}: {' '.join(str(error).split())}") from error
+    if not isinstance(settings, dict):
+        raise InputError(f"The config {path} must hold settings by name, like the config.yaml of a run.")
+    return _flat(settings)
+
+
+def group_choices(group: str) -> list[str]:
+    from .. import conf  # type: ignore[attr-defined]
+
+    return sorted(path.stem for path in Path(conf.__path__[0], group).glob("*.yaml"))
+
+
+def read_settings(config: str, words: list[str]) -> dict[str, Any]:
+    """The config named `config`, changed by any `config=FILE` and then by the other `key=value` words."""
+    given: dict[str, str] = {}
+    for word in words:
+        key, equals, text = word.partition("=")
+        if not equals:
+            raise InputError(f"Expected key=value, not {word!r}. Put a setting with spaces in quotes; see --help.")
+        key = key.lstrip("+")
+        given[SHORTHANDS.get(key, key)] = text
+    values = _saved(given.pop("config")) if "config" in given else {}
+    groups = {group: given.pop(group) for group in ("data", "model", "trainer") if group in given}
+    for group, choice in groups.items():
+        if config != "config" and group != "trainer":
+            raise InputError(f"This command takes no '{group}='. See its --help.")
+        if group == "data" and "." in choice:
+            raise InputError(f"'data=' names an example. Give a file as data.path={choice}.")
+        if choice not in group_choices(group):
+            raise unknown(group, choice, group_choices(group))
+        values = {key: value for key, value in values.items() if not key.startswith(f"{group}.")}
+    overrides = [f"{group}={choice}" for group, choice in groups.items()]
+    defaults = _composed(config, overrides)
+    known, sections = (_flat(defaults), tuple(f"{section}." for section in OPEN_SECTIONS if section in defaults))
+    for key in [*values, *given]:
+        if key not in known and not key.startswith(sections):
+            raise unknown("setting", key, known)
+    for key, text in given.items():
+        values.pop(key, None)
+        if key in TEXT_KEYS | LIST_KEYS or (
+            key in NESTED_KEYS and (text.startswith(("[", "{")) or key.startswith("model."))
+        ):
+            values[key] = _literal(key, text)
+        else:
+            overrides.append(f"++{key}={text}")
+    settings = _composed(config, overrides)
+    for key, value in values.items():
+        section, _, name = key.partition(".")
+        (settings[section] if name else settings)[name or section] = value
+    return settings

@@ -1,0 +1,104 @@
+"""The text of --help. Only a model's own options make it import torch."""
+
+from dataclasses import fields
+from typing import Any
+
+from ..models.registry import DEFAULT_MODEL, MODELS, model_class
+
+OVERVIEW = """\
+torchsurv-mix: what a mixture of exposures does to the hazard and to survival, with intervals.
+
+  torchsurv-mix fit data=flchain
+  torchsurv-mix fit data.path=cohort.csv data.time=months data.event=died \\
+      'data.exposures=[lead,cadmium]' 'data.covariates=[age,sex]' model=cox out=run
+  torchsurv-mix predict checkpoint=run/model.ckpt data.path=new.csv 'times=[60,120]' out=scored
+
+Commands
+  fit       fit a model; write estimands, a report and a checkpoint
+  predict   score new rows with a checkpoint
+  study     measure models' bias, error and coverage on simulated cohorts
+
+Settings are key=value. 'torchsurv-mix COMMAND --help' lists them."""
+
+SHARED = """
+  out=FOLDER            where results go; by default a new folder under checkpoints/
+  overwrite=false       true replaces earlier results in that folder
+  device=auto           cpu, cuda or cuda:N
+  config=FILE           start from a saved config.yaml"""
+
+COHORT = """\
+  data=NAME             an example: flchain, mgus2, pbc2 or veteran
+  data.path=FILE        a delimited text file; also data.encoding=utf-8 and data.decimal=,
+  data.time=COLUMN      the end of follow-up
+  data.event=COLUMN     0/1 or true/false
+  data.exposures=[..]   what the estimands move
+  data.covariates=[..]  confounders; text is categorical
+  data.log=[..]         columns modelled as logs, reported in their own units
+  data.categorical=[..] numeric codes that are categories
+  data.entry, data.id   late entry; start-stop rows of one subject
+  data.strata           one baseline hazard for each level
+  data.weights, data.cluster, data.design_strata     the sampling design
+  data.causes=[..], data.censored=[..]               event values, for any other coding"""
+
+ESTIMANDS = """\
+  estimands.low=0.25, estimands.high=0.75     quantiles, or '{lead: 1, cadmium: 0.2}'
+  estimands.time=T      by default the 80th percentile of follow-up
+  estimands.start=T     survival is conditional on reaching it
+  estimands.cause=VALUE, estimands.level=0.95"""
+
+_MODEL_LINES = "\n".join(f"      {name:<18}{meaning}" for name, meaning in MODELS.items())
+
+COMMANDS = {
+    "fit": f"""\
+torchsurv-mix fit [key=value ...]
+
+Prints the headline contrasts. Writes model.ckpt, estimands.csv and the other tables, report.html
+and config.yaml. Put a list in quotes: 'data.exposures=[lead, cadmium]'.
+
+{COHORT}
+
+  {f"model={DEFAULT_MODEL}":<22}or another; 'torchsurv-mix fit model=NAME --help' lists its options
+{_MODEL_LINES}
+  draws=N, seed=0       draws=0 gives a bootstrapped model's point fit alone
+
+{ESTIMANDS}
+{SHARED}""",
+    "predict": f"""\
+torchsurv-mix predict checkpoint=FILE data.path=FILE 'times=[60,120]' [key=value ...]
+
+Writes predictions.csv: a line for each row of the file and each time, with its interval.
+
+  quantity=survival     or hazard, incidence, restricted_mean
+  start=T               survival is conditional on reaching it
+  cause=VALUE, level=0.95, data.encoding=utf-8, data.decimal=,
+{SHARED}""",
+    "study": f"""\
+torchsurv-mix study ['models=[cox,gp]'] [key=value ...]
+
+Fits models to simulated cohorts. Prints and writes study.csv: their bias, error and coverage.
+
+  scenarios=[..]        by default all: null, linear, nonlinear, non_proportional, many_weak, index,
+                        threshold, rare_events, skewed, confounded, thirty
+  replicates=20, seed=0
+  simulation.OPTION=V   change every scenario: subjects, exposures, correlation, risk, censoring, ...
+{SHARED}""",
+}
+
+
+def _shown(default: Any) -> str:
+    return "null" if default is None else str(default).lower() if isinstance(default, bool) else str(default)
+
+
+def usage(command: str | None, words: list[str]) -> str:
+    if command is None:
+        return OVERVIEW
+    models = [word.removeprefix("model=") for word in words if word.startswith("model=")]
+    if command != "fit" or not models:
+        return COMMANDS[command]
+    options = [
+        (f"model.{item.name}={_shown(item.metadata['default'])}", item.metadata["meaning"])
+        for item in fields(model_class(models[-1]))
+    ]
+    return "\n".join(
+        [f"{models[-1]}: {MODELS[models[-1]]}\n", *(f"  {name:<30} {meaning}" for name, meaning in options)]
+    )

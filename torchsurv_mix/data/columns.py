@@ -1,0 +1,115 @@
+"""One column of a user's table as numbers or levels, with errors that name the cell."""
+
+from numbers import Real
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from ..errors import InputError, listing, unknown
+
+MOST_NUMBERS_AS_LEVELS = 20
+
+
+def column(frame: pd.DataFrame, name: str) -> pd.Series:
+    if not isinstance(frame, pd.DataFrame):
+        raise InputError(f"Expected a pandas DataFrame, not {type(frame).__name__}.")
+    if name not in frame.columns:
+        raise unknown("column", name, frame.columns)
+    values = frame[name]
+    if isinstance(values, pd.DataFrame):
+        raise InputError(f"Column {name!r} appears more than once. Give each column its own name.")
+    return values
+
+
+def refuse_rows(values: pd.Series, bad: np.ndarray, problem: str, advice: str) -> None:
+    """Raise if any row is `bad`, naming the column and the first such row."""
+    if bad.any():
+        count, first = int(bad.sum()), int(bad.argmax())
+        cell = values.iloc[first]
+        shown = repr(cell) if isinstance(cell, str) else str(cell)
+        place = "line" if values.index.name == "line" else "row"
+        raise InputError(
+            f"Column {values.name!r} {problem} in {count:,} row{'s' * (count > 1)} "
+            f"(first: {place} {values.index[first]}, {shown}). {advice}"
+        )
+
+
+def label(value: object) -> str:
+    """A level's text, the same for 1, 1.0 and '1'."""
+    if isinstance(value, Real) and not isinstance(value, int) and float(value).is_integer():
+        return str(int(value))  # type: ignore[call-overload]
+    return str(value).strip()
+
+
+def levels(values: pd.Series) -> tuple[np.ndarray, list[str]]:
+    """Each row's level number, or -1 if empty, and the levels in a Categorical's order or sorted."""
+    codes, distinct = pd.factorize(values, sort=True)
+    labels = [label(value) for value in distinct]
+    names = list(dict.fromkeys(text for text in labels if text))
+    if not isinstance(values.dtype, pd.CategoricalDtype) and all(isinstance(v, str) for v in distinct):
+        names.sort()
+    position = {text: index for index, text in enumerate(names)}
+    return np.array([*(position.get(text, -1) for text in labels), -1])[codes], names
+
+
+def numbers(values: pd.Series) -> np.ndarray:
+    """The column as float64, NaN where empty."""
+    if values.dtype.kind in "mMc":
+        raise InputError(f"Column {values.name!r} has type {values.dtype}. Convert it to plain numbers.")
+    parsed = values
+    if not types.is_numeric_dtype(values):
+        parsed = pd.to_numeric(values.astype(object), errors="coerce")
+        stray = parsed.isna().to_numpy() & (levels(values)[0] >= 0)
+        refuse_rows(values, stray, "is not a number", "Correct or empty those cells.")
+    result = parsed.to_numpy(dtype=np.float64, na_value=np.nan, copy=True)
+    refuse_rows(values, np.isinf(result), "is infinite", "Correct or empty those cells.")
+    return result
+
+
+def is_categorical(values: pd.Series) -> bool:
+    """Whether a column holds levels. Text that is probably a spoilt number column is refused."""
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        return True
+    if values.dtype.kind in "biufmMc":
+        return False
+    if types.infer_dtype(values) not in ("string", "mixed", "mixed-integer"):
+        return False
+    codes, names = levels(values)
+    numeric = pd.to_numeric(pd.Series(names, dtype=object), errors="coerce").notna().to_numpy()
+    as_levels = "If it holds categories, list it in 'categorical'."
+    if numeric.all() and len(names) > MOST_NUMBERS_AS_LEVELS:
+        raise InputError(f"Column {values.name!r} holds numbers as text. Convert it to numbers. {as_levels}")
+    if numeric.any() and (numeric.mean() > 0.5 or numeric[codes[codes >= 0]].mean() > 0.5):
+        stray = (codes >= 0) & ~numeric[codes]
+        refuse_rows(values, stray, "is not a number", f"Correct or empty those cells. {as_levels}")
+    refuse_case_variants(values, names)
+    return True
+
+
+def refuse_case_variants(values: pd.Series, names: list[str]) -> None:
+    """'Male' and 'male' may be one level, or two as in genotypes, so neither is assumed."""
+    folded = pd.Series([name.casefold() for name in names], dtype=object)
+    twins = np.array(names, dtype=object)[folded.duplicated(keep=False).to_numpy()]
+    if len(twins):
+        raise InputError(
+            f"Column {values.name!r} has levels that differ only in letter case: {listing(twins)}. "
+            "Spell each one way or, if they do differ, list the column in 'categorical'."
+        )
+
+
+def known_levels(values: pd.Series, known: list[str]) -> np.ndarray:
+    """Each row's position in `known`, or -1 if empty. An unseen level is refused."""
+    codes, names = levels(values)
+    position = {text: index for index, text in enumerate(known)}
+    found = np.array([*(position.get(text, position.get(_as_typed(text), -2)) for text in names), -1])[codes]
+    refuse_rows(values, found == -2, "has an unseen level", f"The fit knows {listing(known)}.")
+    return found
+
+
+def _as_typed(text: str) -> str:
+    """The label that this text would have had, had its file's column been read as numbers or booleans."""
+    try:
+        return label(float(text))
+    except ValueError:
+        return {"true": "True", "false": "False"}.get(text.casefold(), text)

@@ -1,0 +1,146 @@
+"""The draw axis: what its entries are, and the weight matrix behind them."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..errors import whole_number
+from ..runtime import chunks
+from .sample import Sample
+
+Kind = Literal["bootstrap", "survey", "bag", "posterior", "fold"]
+FULL_FIT_FIRST = ("bootstrap", "survey", "fold")
+MOST_DRAWS = 100_000
+
+
+@dataclass(frozen=True)
+class Draws:
+    """`count` draws of one kind. Refits of the first three kinds follow the full-data fit, at index 0.
+
+    - bootstrap: refits to resampled units.
+    - survey: Rao-Wu replicates, with the design's degrees of freedom.
+    - fold: refits that each leave out a share of the units. They never make intervals.
+    - bag: members of an ensemble, each on resampled units. Their mean is the estimate.
+    - posterior: draws from `chains` chains, one chain after another. Their mean is the estimate.
+    """
+
+    kind: Kind
+    count: int
+    seed: int
+    degrees_of_freedom: int | None = None
+    chains: int = 1
+
+    @property
+    def first(self) -> int:
+        """The index of the first draw proper."""
+        return int(self.kind in FULL_FIT_FIRST)
+
+    def __len__(self) -> int:
+        return self.first + self.count
+
+
+def uniform_bits(seed: int, streams: Tensor, count: int) -> Tensor:
+    """[streams, count] uniform 31-bit integers, by the SplitMix64 mixing function.
+
+    Each is a function of its seed, stream and position alone, so a draw is the same in any chunk
+    and on any device.
+    """
+
+    def mix(z: Tensor) -> Tensor:
+        for shift, factor in ((30, -4658895280553007687), (27, -7723592293110705685)):
+            z.bitwise_xor_((z >> shift).bitwise_and_((1 << 64 - shift) - 1)).mul_(factor)
+        return z
+
+    gamma = -7046029254386353131
+    origin = mix(mix(torch.full_like(streams, seed).add_(1).mul_(gamma)) + streams * gamma)
+    z = mix(origin[:, None] + torch.arange(count, device=streams.device) * gamma)
+    return z.bitwise_right_shift_(33).bitwise_and_(2**31 - 1)
+
+
+def generator(seed: int, stream: int, device: torch.device | str = "cpu") -> torch.Generator:
+    """A private source of randomness, which leaves torch's global one alone."""
+    high, low = uniform_bits(seed, torch.tensor([-1 - stream], device="cpu"), 2)[0].tolist()
+    return torch.Generator(device).manual_seed(high << 31 | low)
+
+
+def normal(seed: int, stream: int, shape: tuple[int, ...], device: torch.device) -> Tensor:
+    """Standard normal float64 draws, the same on any device."""
+    return torch.randn(shape, generator=generator(seed, stream), dtype=torch.float64, device="cpu").to(device)
+
+
+def gamma(seed: int, stream: int, shape: Tensor) -> Tensor:
+    """Gamma draws of unit scale, the same on any device. A shape of zero gives zero."""
+    draws = np.random.default_rng([seed, stream]).standard_gamma(shape.cpu().numpy())
+    return torch.as_tensor(draws, device=shape.device)
+
+
+def minibatch_rows(sample: Sample, batch_size: int, seed: int) -> list[Tensor]:
+    """One random split of the rows, kept for all epochs so that their likelihoods are comparable."""
+    order = torch.randperm(len(sample), generator=generator(seed, 2**40), device="cpu").to(sample.device)
+    return [order[chunk].sort().values for chunk in chunks(len(sample), batch_size)]
+
+
+class WeightMatrix:
+    """Row weights for every draw, [draws, rows], made a chunk at a time. Sampling weights included.
+
+    A posterior's draws all have the data's own weights, unless weights or clusters call for replicates.
+    """
+
+    def __init__(self, sample: Sample, draws: Draws) -> None:
+        self.sample, self.draws = sample, draws
+        if draws.kind == "fold":
+            whole_number("folds", draws.count, 2, sample.design.units)
+
+    def __len__(self) -> int:
+        return len(self.draws)
+
+    def __getitem__(self, draws: slice) -> Tensor:
+        index = self._index(draws)
+        unperturbed = self.draws.kind == "posterior" and self.sample.design.simple
+        if unperturbed or (self.draws.first and draws.indices(len(self))[1] == 1):
+            return self.sample.weight.expand(len(index), -1)
+        if self.draws.kind == "fold":
+            return (self.folds() != index[:, None]) * self.sample.weight
+        weights = self.resampled(index)
+        if self.draws.first and not draws.start:
+            weights[0] = self.sample.weight
+        return weights
+
+    def _index(self, draws: slice) -> Tensor:
+        return torch.arange(*draws.indices(len(self)), device=self.sample.device) - self.draws.first
+
+    def resampled(self, index: Tensor) -> Tensor:
+        """The weights of the replicates numbered `index`. In a survey, Rao and Wu's rescaled bootstrap."""
+        sample, design = self.sample, self.sample.design
+        weight = sample.weight
+        picks = uniform_bits(self.draws.seed, index, design.units - design.survey * len(design.sizes))
+        if design.survey:
+            sizes = torch.tensor(design.sizes, device=sample.device)
+            size, first = (v.repeat_interleave(sizes - 1) for v in (sizes, sizes.cumsum(0) - sizes))
+            picks.mul_(size).bitwise_right_shift_(31).add_(first)
+            weight = weight * (sizes.double() / (sizes - 1)).repeat_interleave(sizes)[sample.unit]
+        else:
+            picks.mul_(design.units).bitwise_right_shift_(31)
+        counts = weight.new_zeros(len(index), design.units)
+        counts.scatter_add_(1, picks, weight.new_ones(1).expand_as(picks))
+        return counts.gather(1, sample.unit.expand(len(index), -1)).mul_(weight)
+
+    def folds(self) -> Tensor:
+        """The fold that leaves out each row. Units with events are shared out evenly."""
+        sample = self.sample
+        has_event = sample.event.new_zeros(sample.design.units).scatter_reduce(0, sample.unit, sample.event, "amax")
+        shuffle = uniform_bits(self.draws.seed, has_event.new_full((1,), 2**40), len(has_event))[0]
+        rank = ((has_event << 31) + shuffle).argsort(stable=True).argsort()
+        return rank[sample.unit] % self.draws.count
+
+    def training_and_stopping(self, draws: slice) -> tuple[Tensor, Tensor]:
+        """Each draw's resampled weights, and weights on the units that it did not pick.
+
+        A fold's held-out units are in neither.
+        """
+        picked = self.resampled(self._index(draws))
+        available = self[draws] if self.draws.kind == "fold" else self.sample.weight
+        return picked * (available > 0), (picked == 0) * available

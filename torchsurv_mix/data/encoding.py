@@ -1,0 +1,179 @@
+"""The fitted map from raw columns to a model's features.
+
+A *value* is on the modelled scale: the number, its log, or a level's position. *Features* are what
+models see: standardised values, and one centred indicator for each level but the reference.
+"""
+
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from ..errors import InputError, unknown
+from .columns import column, known_levels, label, numbers, refuse_rows
+
+MOST_LEVELS = 500
+
+
+def modelled_numbers(values: pd.Series, log: bool) -> np.ndarray:
+    result = numbers(values)
+    if not log:
+        return result
+    advice = "Its log is undefined: correct those cells, or take the column out of 'log'."
+    refuse_rows(values, result <= 0, "is zero or negative", advice)
+    return np.log(result)
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """An exposure or covariate. `centre` has one entry for each of its features."""
+
+    name: str
+    exposure: bool
+    log: bool
+    levels: list[str]
+    centre: list[float]
+    scale: float
+    two_valued: bool
+
+    @property
+    def terms(self) -> list[str]:
+        return [f"{self.name}[{level}]" for level in self.levels[1:]] or [self.name]
+
+    @property
+    def continuous(self) -> bool:
+        return not self.levels and not self.two_valued
+
+    def values(self, raw: pd.Series) -> np.ndarray:
+        if not self.levels:
+            return modelled_numbers(raw, self.log)
+        codes = known_levels(raw, self.levels)
+        return np.where(codes < 0, np.nan, codes)
+
+    def value(self, raw: object) -> float:
+        """One value given in the column's own units."""
+        if self.levels and label(raw) not in self.levels:
+            raise unknown(f"level of {self.name!r}:", raw, self.levels)
+        value = float(self.values(pd.Series([raw], name=self.name))[0])
+        if np.isnan(value):
+            raise InputError(f"The value asked for {self.name!r} is empty. Give a number.")
+        return value
+
+    def own_units(self, value: float) -> float | str:
+        if self.levels:
+            return self.levels[int(value)]
+        # Twelve digits undo the rounding error of a log and its inverse.
+        return float(f"{np.exp(value):.12g}") if self.log else float(value)
+
+
+@dataclass(frozen=True)
+class Profiles:
+    """What a model is asked about: features `x` [profiles, features] and a stratum for each."""
+
+    x: Tensor
+    stratum: Tensor
+
+    def __len__(self) -> int:
+        return len(self.stratum)
+
+    def __getitem__(self, index: slice | Tensor) -> "Profiles":
+        return Profiles(self.x[index], self.stratum[index])
+
+    @property
+    def strata(self) -> tuple[Tensor, Tensor | slice]:
+        """The distinct strata, and an index that spreads their values over the profiles by broadcasting."""
+        if bool((self.stratum == self.stratum[0]).all()):
+            return self.stratum[:1], slice(None)
+        return self.stratum.unique(return_inverse=True)
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """Exposures come first, among the predictors and among the features."""
+
+    predictors: list[Predictor]
+    strata_column: str | None = None
+    strata: list[str] = field(default_factory=lambda: [""])
+
+    @cached_property
+    def exposures(self) -> list[Predictor]:
+        return [predictor for predictor in self.predictors if predictor.exposure]
+
+    @cached_property
+    def terms(self) -> list[str]:
+        return [term for predictor in self.predictors for term in predictor.terms]
+
+    @cached_property
+    def exposure_width(self) -> int:
+        return sum(len(exposure.centre) for exposure in self.exposures)
+
+    @cached_property
+    def owners(self) -> list[int]:
+        """The position of each feature's predictor."""
+        return [index for index, predictor in enumerate(self.predictors) for _ in predictor.centre]
+
+    @cached_property
+    def scales(self) -> np.ndarray:
+        return np.array([self.predictors[owner].scale for owner in self.owners])
+
+    def exposure_index(self, name: str) -> int:
+        names = [exposure.name for exposure in self.exposures]
+        if name not in names:
+            raise unknown("exposure", name, names)
+        return names.index(name)
+
+    def values(self, frame: pd.DataFrame, *, exposures: bool = True) -> np.ndarray:
+        """[rows, predictors], NaN where empty. With `exposures=False` those are zero and not needed."""
+        values = np.zeros((len(frame), len(self.predictors)))
+        for index, predictor in enumerate(self.predictors):
+            if exposures or not predictor.exposure:
+                values[:, index] = predictor.values(column(frame, predictor.name))
+        return values
+
+    def stratum(self, frame: pd.DataFrame) -> np.ndarray:
+        if self.strata_column is None:
+            return np.zeros(len(frame), dtype=np.int64)
+        return known_levels(column(frame, self.strata_column), self.strata)
+
+    def features(self, values: np.ndarray) -> np.ndarray:
+        """The features of the leading predictors, as many as `values` has columns."""
+        predictors = self.predictors[: values.shape[1]]
+        centre = np.concatenate([predictor.centre for predictor in predictors])
+        x = values[:, self.owners[: len(centre)]]
+        for index, predictor in enumerate(predictors):
+            if predictor.levels:
+                first = self.owners.index(index)
+                x[:, first : first + len(predictor.centre)] = values[:, [index]] == np.arange(1, len(predictor.levels))
+        return np.ascontiguousarray((x - centre) / self.scales[: len(centre)])
+
+    def profiles(self, values: np.ndarray, stratum: np.ndarray, device: torch.device) -> Profiles:
+        return Profiles(torch.as_tensor(self.features(values), device=device), torch.as_tensor(stratum, device=device))
+
+    def to_record(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Encoding":
+        return cls([Predictor(**fields) for fields in record["predictors"]], record["strata_column"], record["strata"])
+
+
+def fit_predictor(name: str, values: np.ndarray, levels: list[str], exposure: bool, log: bool) -> Predictor:
+    """Standardise one column over the analysed rows."""
+    low, high = values.min(), values.max()
+    if high - low <= 1e-13 * abs(high):
+        raise InputError(f"Column {name!r} is constant in the analysed rows. Leave it out.")
+    if len(levels) > MOST_LEVELS:
+        raise InputError(
+            f"Column {name!r} has {len(levels):,} levels; the limit is {MOST_LEVELS}. "
+            "Group them, or use the column as 'strata' or 'cluster'."
+        )
+    if levels:
+        shares = np.bincount(values.astype(np.int64))[1:] / len(values)
+        return Predictor(name, exposure, log, levels, shares.tolist(), 1.0, len(levels) == 2)
+    two_valued = bool(((values == low) | (values == high)).all())
+    scale = high - low if two_valued else values.std()
+    return Predictor(name, exposure, log, [], [float(values.mean())], float(scale), two_valued)

@@ -1,0 +1,208 @@
+"""The analysed rows of a cohort, as tensors on the device."""
+
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from ..errors import InputError, listing
+from .cohort import Cohort
+from .encoding import Encoding, Profiles, fit_predictor
+
+# A resample misses all of this many units about once in a billion draws.
+RARE_UNITS = 30
+
+
+@dataclass(frozen=True)
+class Design:
+    """How rows were sampled. A *unit* is what is resampled whole: a cluster, or else a subject.
+
+    Units are numbered stratum by stratum, and `sizes` counts each design stratum's. In a survey they
+    include units with no analysed row, so that leaving rows out is a domain analysis.
+    """
+
+    sizes: tuple[int, ...]
+    weighted: bool
+    clustered: bool
+    survey: bool
+    mean_weight: float
+
+    @property
+    def units(self) -> int:
+        return sum(self.sizes)
+
+    @property
+    def simple(self) -> bool:
+        return not (self.weighted or self.clustered or self.survey)
+
+    @property
+    def degrees_of_freedom(self) -> int | None:
+        return self.units - len(self.sizes) if self.survey else None
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Tensors have an entry a row. Rows are in an order set by their content, not by the table.
+
+    A row is at risk on (entry, exit], or at that instant if the two are equal. `event` is 0 for
+    censored and k for the k-th cause. `weight` has mean one. `source` is the row's place in the cohort.
+    """
+
+    encoding: Encoding
+    design: Design
+    x: Tensor
+    stratum: Tensor
+    entry: Tensor
+    exit: Tensor
+    event: Tensor
+    weight: Tensor
+    subject: Tensor
+    unit: Tensor
+    source: Tensor
+
+    @classmethod
+    def from_cohort(cls, cohort: Cohort, device: torch.device) -> "Sample":
+        rows = np.flatnonzero(cohort.complete)
+        _refuse_nothing_to_fit(cohort, rows)
+        encoding, values, stratum = _encode(cohort, rows)
+        x, weight = encoding.features(values), cohort.weight[rows]
+        # Sorting by content gives every row order the same fit, random draws included.
+        mean_weight = float(weight.mean())
+        weight = weight / mean_weight
+        fingerprint = x @ np.sqrt(np.arange(2.0, x.shape[1] + 2)) + np.pi * weight + np.e * cohort.event[rows]
+        order = np.lexsort((fingerprint, -cohort.entry[rows], -cohort.exit[rows], -stratum))
+        rows = rows[order]
+        unit, sizes = _units(cohort, rows)
+        roles = cohort.roles
+        design = Design(sizes, bool(roles.weights), bool(roles.cluster), bool(roles.design_strata), mean_weight)
+        arrays = (
+            x[order],
+            stratum[order],
+            cohort.entry[rows],
+            cohort.exit[rows],
+            cohort.event[rows],
+            weight[order],
+            pd.factorize(cohort.subject[rows])[0],
+            unit,
+            rows,
+        )
+        return cls(encoding, design, *(torch.as_tensor(array, device=device) for array in arrays))
+
+    def __len__(self) -> int:
+        return len(self.exit)
+
+    def __getitem__(self, rows: slice | Tensor) -> "Sample":
+        every = {field.name: getattr(self, field.name) for field in fields(self)}
+        return Sample(**{name: v[rows] if isinstance(v, Tensor) else v for name, v in every.items()})  # type: ignore[arg-type]
+
+    @property
+    def device(self) -> torch.device:
+        return self.x.device
+
+    @property
+    def profiles(self) -> Profiles:
+        return Profiles(self.x, self.stratum)
+
+    @property
+    def strata(self) -> int:
+        return len(self.encoding.strata)
+
+    def for_cause(self, code: int) -> "Sample":
+        """The same rows, with every other cause as censoring."""
+        return replace(self, event=(self.event == code).long())
+
+    def reduce(self, values: Tensor, groups: Tensor, how: str) -> Tensor:
+        """The 'amin' or 'amax' of `values` in each group."""
+        return values.new_zeros(int(groups.max()) + 1).scatter_reduce(0, groups, values, how, include_self=False)
+
+    @cached_property
+    def first_rows(self) -> Tensor:
+        """The index of each subject's first row."""
+        index = torch.arange(len(self), device=self.device)
+        if int(self.subject.max()) + 1 == len(self):
+            return index
+        first = self.exit == self.reduce(self.exit, self.subject, "amin")[self.subject]
+        return index[first]
+
+    @cached_property
+    def follow_up(self) -> tuple[Tensor, Tensor]:
+        """Each stratum's first entry and last exit."""
+        return self.reduce(self.entry, self.stratum, "amin"), self.reduce(self.exit, self.stratum, "amax")
+
+    @cached_property
+    def rare_indicators(self) -> tuple[Tensor, Tensor]:
+        """The two-valued features that a resample might lose, and [rows, those]: who has the rarer value."""
+        encoding = self.encoding
+        binary = [index for index, owner in enumerate(encoding.owners) if not encoding.predictors[owner].continuous]
+        index = torch.tensor(binary, dtype=torch.long, device=self.device)
+        high = self.x[:, index] > 0
+        rows = (high ^ (2 * high.sum(0) > len(self))).double()
+        units = rows.new_zeros(self.design.units, len(binary)).index_add_(0, self.unit, rows)
+        rare = (units > 0).sum(0) < RARE_UNITS
+        return index[rare], rows[:, rare]
+
+    @property
+    def late_entry(self) -> bool:
+        entries = self.entry[self.first_rows]
+        return bool(entries.max() > entries.min())
+
+
+def _refuse_nothing_to_fit(cohort: Cohort, rows: np.ndarray) -> None:
+    if not len(rows):
+        worst = cohort.exclusions().sort_values("rows", ascending=False)["column"]
+        raise InputError(f"No row is complete. The columns with most gaps: {listing(worst, 3)}.")
+    counts = np.bincount(cohort.event[rows], minlength=len(cohort.causes) + 1)[1:]
+    if not counts.all():
+        which = f" of cause {cohort.causes[counts.argmin()]!r}" if cohort.roles.causes else ""
+        raise InputError(
+            f"Column {cohort.roles.event!r} has no events{which} in the {len(rows):,} analysed rows. "
+            "Check its coding, 'causes' and 'censored'."
+        )
+    if not (cohort.exit[rows] > cohort.entry[rows]).any():
+        raise InputError(f"Column {cohort.roles.time!r} gives no row any follow-up. Check its units.")
+
+
+def _observed(codes: np.ndarray, levels: list[str]) -> tuple[np.ndarray, list[str]]:
+    """Renumber levels so that those without an analysed row drop out."""
+    present = np.bincount(codes, minlength=len(levels)) > 0
+    return (present.cumsum() - 1)[codes], [level for level, kept in zip(levels, present, strict=True) if kept]
+
+
+def _encode(cohort: Cohort, rows: np.ndarray) -> tuple[Encoding, np.ndarray, np.ndarray]:
+    roles, predictors = cohort.roles, []
+    values = np.empty((len(rows), len(roles.predictors)), order="F")
+    for index, name in enumerate(roles.predictors):
+        values[:, index], levels = cohort.values[rows, index], cohort.levels.get(name, [])
+        if levels:
+            values[:, index], levels = _observed(values[:, index].astype(np.int64), levels)
+        exposure = index < len(roles.exposures)
+        predictors.append(fit_predictor(name, values[:, index], levels, exposure, name in roles.log))
+    stratum, strata = _observed(cohort.stratum[rows], cohort.levels[""])
+    return Encoding(predictors, roles.strata, strata), values, stratum
+
+
+def _units(cohort: Cohort, rows: np.ndarray) -> tuple[np.ndarray, tuple[int, ...]]:
+    """Each analysed row's unit, and the number of units in each design stratum."""
+    roles = cohort.roles
+    if not roles.design_strata:
+        unit, distinct = pd.factorize(cohort.cluster[rows])
+        if len(distinct) < 2:
+            raise InputError(f"Column {roles.cluster or roles.id!r} has one value. Intervals need several.")
+        return unit, (len(distinct),)
+    designed = (cohort.cluster >= 0) & (cohort.design_stratum >= 0)
+    designed[rows] = False
+    every = np.concatenate([rows, np.flatnonzero(designed)])
+    stratum = pd.factorize(cohort.design_stratum[every])[0]
+    nested = pd.factorize(stratum * (cohort.cluster.max() + 1) + cohort.cluster[every])[0]
+    distinct, unit = np.unique(stratum * len(every) + nested, return_inverse=True)
+    sizes = np.bincount(distinct // len(every))
+    if (sizes < 2).any():
+        raise InputError(
+            f"Column {roles.design_strata!r} has {(sizes < 2).sum()} strata with a single sampling unit "
+            f"(first: the one of row {every[sizes[stratum] < 2].min()}, counting from 0). "
+            "Merge each with a similar stratum."
+        )
+    return unit[: len(rows)], tuple(sizes.tolist())

@@ -1,0 +1,98 @@
+"""Bias, error and coverage of models on simulated cohorts."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from itertools import product
+from statistics import NormalDist
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..data.roles import as_list
+from ..errors import FitWarning, InputError, unknown, whole_number
+from ..fitting import fit
+from ..models.registry import DEFAULT_MODEL, model_class
+from ..runtime import progress
+from .simulation import HORIZON, SCENARIOS, Simulation, simulate
+
+CURVE_POINTS = 9
+
+
+def study(
+    models: str | Sequence[str] | Mapping[str, Mapping[str, Any]] = DEFAULT_MODEL,
+    scenarios: str | Sequence[str] | None = None,
+    replicates: int = 20,
+    seed: int = 0,
+    device: str = "auto",
+    **options: Any,
+) -> pd.DataFrame:
+    """Fit each model to each simulated cohort, and compare it with the truth at time 5.
+
+    `models` may map names to their options. Further keywords change every scenario's options.
+    There is a line for each scenario, model and estimand: the exposure-response `curves` of survival, and
+    the joint interquartile `survival_difference` and `log_hazard_ratio`. `error` is the root mean square,
+    and `coverage_se` the Monte Carlo error of `coverage`.
+    """
+    chosen = dict(models) if isinstance(models, Mapping) else {name: {} for name in as_list(models)}
+    names = list(SCENARIOS) if scenarios is None else as_list(scenarios)
+    if not chosen or not names:
+        raise InputError("A study needs at least one model and one scenario.")
+    for model in chosen:
+        model_class(model)
+    for name in names:
+        if name not in SCENARIOS:
+            raise unknown("scenario", name, SCENARIOS)
+    lines = []
+    cases = list(product(names, range(whole_number("replicates", replicates, 1, 100_000))))
+    for name, replicate in progress(cases, "Simulating"):
+        simulation = simulate(name, whole_number("seed", seed, 0, 2**62) + replicate, **options)
+        for model, settings in chosen.items():
+            scores = _score(simulation, {"model": model, "seed": seed + replicate, "device": device, **settings})
+            lines += [{"scenario": name, "model": model, **score} for score in scores]
+    groups = pd.DataFrame(lines).groupby(["scenario", "model", "estimand"], sort=False)
+    table = groups.mean().assign(coverage_se=groups["coverage"].sem(), replicates=replicates)
+    table["error"] **= 0.5
+    return table[["bias", "error", "coverage", "coverage_se", "width", "seconds", "warned", "replicates"]].reset_index()
+
+
+def _score(simulation: Simulation, settings: dict[str, Any]) -> list[dict[str, Any]]:
+    cohort, exposures, skew = simulation.cohort, simulation.exposures, simulation.scenario.skew
+    z = NormalDist().inv_cdf
+    grid, (low, middle, high) = np.linspace(z(0.05), z(0.95), CURVE_POINTS), (z(0.25), 0.0, z(0.75))
+    latent = np.vstack(
+        [np.outer([low, high], np.ones(len(exposures))), np.kron(np.eye(len(exposures)), grid[:, None]) + middle]
+    )
+    # Everything is conditional on a confounder of zero, its mean.
+    profiles = pd.DataFrame(np.exp(skew * latent) if skew else latent, columns=exposures).assign(confounder=0.0)
+    low_end, high_end = [profiles.loc[row, exposures].to_dict() for row in (0, 1)]
+    began = perf_counter()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FitWarning)
+        fitted = fit(cohort, **settings)
+    curves = fitted.predict_survival(profiles[2:], [HORIZON])
+    seconds = perf_counter() - began
+    difference = fitted.survival_difference(None, low_end, high_end, HORIZON, population=profiles[:1])[:1]
+    ratio = fitted.hazard_ratio(None, low_end, high_end, HORIZON, population=profiles[:1])[:1]
+    survival, log_hazard = (simulation.survival(profiles, HORIZON), np.log(simulation.hazard(profiles, HORIZON)))
+    limits = ["estimate", "lower", "upper"]
+    scores = []
+    for estimand, table, truth in (
+        ("curves", curves[limits], survival[2:]),
+        ("survival_difference", difference[limits], survival[1] - survival[0]),
+        ("log_hazard_ratio", np.log(ratio[limits]), log_hazard[1] - log_hazard[0]),
+    ):
+        estimate, lower, upper = table.to_numpy().T
+        scores.append(
+            {
+                "estimand": estimand,
+                "bias": np.mean(estimate - truth),
+                "error": np.mean((estimate - truth) ** 2),
+                "coverage": np.mean(np.where(np.isnan(lower), np.nan, (lower <= truth) & (truth <= upper))),
+                "width": np.mean(upper - lower),
+                "seconds": seconds,
+                "warned": float(bool(fitted.warnings)),
+            }
+        )
+    return scores

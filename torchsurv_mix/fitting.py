@@ -1,0 +1,154 @@
+"""From a cohort and a model's name to a fit."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from .data.cohort import Cohort
+from .data.draws import MOST_DRAWS, Draws, WeightMatrix
+from .data.sample import Sample
+from .errors import InputError, warn, whole_number
+from .inference.analysis import Analysis
+from .inference.reference import Reference, first_row_exposures
+from .layers.hazards import CauseSpecificHazards
+from .models.common.base import Fitted, Model
+from .models.registry import DEFAULT_MODEL, model_class
+from .results import Fit
+from .runtime import resolve_device
+from .settling import sample_until_settled
+
+# Rank correlations of more subjects than this are taken on an even sample of them.
+CORRELATION_SUBJECTS = 50_000
+
+
+def fit(
+    cohort: Cohort,
+    model: str = DEFAULT_MODEL,
+    draws: int | None = None,
+    seed: int = 0,
+    device: str | torch.device = "auto",
+    **options: Any,
+) -> Fit:
+    """Fit a model to the cohort's complete rows.
+
+    Args:
+        model: a name from `torchsurv_mix.MODELS`. Further keywords are its options.
+        draws: replicates, ensemble members or posterior draws; each model has its default.
+            0 asks a bootstrapped model for the point fit alone.
+        seed: the same seed gives the same answer.
+        device: 'auto', 'cpu', 'cuda' or 'cuda:N'.
+    """
+    if not isinstance(cohort, Cohort):
+        raise InputError(f"Expected a Cohort, not {type(cohort).__name__}. Make one with Cohort.from_frame.")
+    chosen = model_class(model).configured(f"model {model!r}", options)
+    kind, count = chosen.draws(None if draws is None else whole_number("draws", draws, 0, MOST_DRAWS))
+    seed = whole_number("seed", seed, 0, 2**63 - 1)
+    sample = Sample.from_cohort(cohort, resolve_device(device))
+    if kind == "bootstrap" and sample.design.survey:
+        kind = "survey"
+    result = fit_draws(
+        cohort, model, chosen, WeightMatrix(sample, Draws(kind, count, seed, sample.design.degrees_of_freedom))
+    )
+    for message in result.warnings:
+        warn(message)
+    return result
+
+
+def fit_draws(cohort: Cohort, name: str, model: Model, weights: WeightMatrix) -> Fit:
+    """Fit every row of a weight matrix, for every cause."""
+    sample = weights.sample
+    with torch.no_grad():
+        if len(cohort.causes) == 1:
+            fitted = model.fit(sample, weights)
+        else:
+            by_cause = {
+                cause: model.fit(sample.for_cause(code), weights) for code, cause in enumerate(cohort.causes, 1)
+            }
+            fitted = _joined(by_cause)
+    exposures = first_row_exposures(cohort, sample)
+    reference = Reference.of(sample, exposures)
+
+    def as_fit(fitted: Fitted) -> Fit:
+        draws = fitted.draws or weights.draws
+        analysis = Analysis(
+            fitted.hazards,
+            draws,
+            sample.encoding,
+            reference,
+            cohort.roles,
+            cohort.causes,
+            len(exposures),
+            sample.device,
+            WeightMatrix(sample, draws),
+        )
+        return _described(cohort, name, model, fitted, analysis, sample, exposures)
+
+    return sample_until_settled(fitted, as_fit) if fitted.draws and fitted.draws.chains > 1 else as_fit(fitted)
+
+
+def _described(
+    cohort: Cohort, name: str, model: Model, fitted: Fitted, analysis: Analysis, sample: Sample, exposures: np.ndarray
+) -> Fit:
+    draws = analysis.draws
+    failed = [] if fitted.converged is None else (~fitted.converged[draws.first :]).nonzero()[:, 0].tolist()
+    warnings = list(fitted.warnings)
+    if failed:
+        warnings.append(
+            f"{len(failed):,} of {draws.count:,} replicates did not converge, most often because a rare level has "
+            "no events in them. They stay in the intervals at their last values; table('unconverged') lists them."
+        )
+    statistics = {
+        "rows": len(cohort),
+        "rows_left_out": len(cohort) - len(sample),
+        "subjects": analysis.subjects,
+        "events": int((sample.event > 0).sum()),
+        "draws": draws.count,
+        "draw_kind": draws.kind,
+        "unconverged_draws": len(failed),
+        "seed": draws.seed,
+        **fitted.statistics,
+    }
+    tables = {"exclusions": cohort.exclusions(), "correlations": _correlations(sample, exposures), **fitted.tables}
+    if failed:
+        tables["unconverged"] = pd.DataFrame({"draw": failed})
+    return Fit(name, asdict(model), analysis, statistics, warnings, tables)
+
+
+def _joined(by_cause: dict[str, Fitted]) -> Fitted:
+    fits = list(by_cause.values())
+    if len({fitted.draws for fitted in fits}) > 1:
+        raise KeyboardInterrupt  # Only an interrupt leaves the causes with unequal draws.
+    flags = [fitted.converged for fitted in fits if fitted.converged is not None]
+
+    def more() -> Fitted:
+        return _joined({cause: fitted.more() for cause, fitted in by_cause.items() if fitted.more})
+
+    return Fitted(
+        CauseSpecificHazards([fitted.hazards for fitted in fits]),
+        torch.stack(flags).all(0) if flags else None,
+        [f"Cause {cause!r}: {message}" for cause, fitted in by_cause.items() for message in fitted.warnings],
+        {f"{key}[{cause}]": value for cause, fitted in by_cause.items() for key, value in fitted.statistics.items()},
+        {
+            name: pd.concat(
+                [fitted.tables[name].assign(cause=cause) for cause, fitted in by_cause.items()], ignore_index=True
+            )
+            for name in fits[0].tables
+        },
+        fits[0].draws,
+        more if all(fitted.more for fitted in fits) else None,
+    )
+
+
+def _correlations(sample: Sample, values: np.ndarray) -> pd.DataFrame:
+    """Spearman correlations between the exposures that have an order, over subjects' first rows."""
+    exposures = sample.encoding.exposures
+    ordered = [index for index, exposure in enumerate(exposures) if len(exposure.levels) <= 2]
+    names = np.array([exposures[index].name for index in ordered], dtype=object)
+    ranks = pd.DataFrame(values[:: -(-len(values) // CORRELATION_SUBJECTS), ordered]).rank().to_numpy()
+    ranks = ranks - ranks.mean(0)
+    ranks /= np.linalg.norm(ranks, axis=0).clip(min=1e-300)
+    pairs = {"exposure": names.repeat(len(names)), "other": np.tile(names, len(names))}
+    return pd.DataFrame(pairs | {"correlation": (ranks.T @ ranks).ravel()})

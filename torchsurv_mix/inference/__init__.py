@@ -1,0 +1,1 @@
+"""Estimands and intervals, written once on a model's hazards."""

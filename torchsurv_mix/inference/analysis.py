@@ -1,0 +1,156 @@
+"""A fitted model joined to what is needed to question it."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from ..data.columns import column, label, numbers, refuse_rows
+from ..data.draws import Draws, WeightMatrix
+from ..data.encoding import Encoding, Profiles
+from ..data.roles import Roles, as_list
+from ..errors import InputError, unknown, warn
+from ..layers.hazards import Hazards
+from ..likelihoods.risk_sets import take
+from .grids import Grids
+from .intervals import summarise
+from .measures import Incidence, LogHazard, Measure, Risk
+from .population import Population
+from .reference import Reference
+
+HEADLINE_SUBJECTS = 1024
+CURVE_SUBJECTS = 256
+CACHED_POPULATIONS = 8
+
+
+def as_times(times: Any, name: str) -> np.ndarray:
+    try:
+        array = np.array(as_list(times) if np.ndim(times) else [times], dtype=np.float64)
+    except (TypeError, ValueError):
+        array = np.array([np.nan])
+    if array.ndim != 1 or not len(array) or not (np.isfinite(array) & (array >= 0)).all():
+        raise InputError(f"'{name}' must hold finite times of zero or more, not {times!r}.")
+    return array
+
+
+def one_time(time: Any, default: float, name: str) -> float:
+    times = as_times(default if time is None else time, name)
+    if len(times) > 1:
+        raise InputError(f"'{name}' takes one time, not {len(times)}.")
+    return float(times[0])
+
+
+@dataclass
+class Analysis:
+    """`weights` leads to the analysed rows. A loaded checkpoint has none."""
+
+    hazards: Hazards
+    draws: Draws
+    encoding: Encoding
+    reference: Reference
+    roles: Roles
+    causes: list[str]
+    subjects: int
+    device: torch.device
+    weights: WeightMatrix | None = None
+    _sampled: dict[tuple[Any, ...], Population] = field(default_factory=dict)
+
+    @property
+    def grids(self) -> Grids:
+        return Grids(self.encoding, self.reference)
+
+    @property
+    def adjusted(self) -> bool:
+        """Whether subjects differ in anything but their exposures."""
+        return bool(self.roles.covariates) or len(self.encoding.strata) > 1
+
+    def cause_index(self, cause: object) -> int:
+        if cause is None:
+            return 0
+        if label(cause) not in self.causes:
+            raise unknown("cause", cause, self.causes)
+        return self.causes.index(label(cause))
+
+    def measure(self, kind: type[Measure], times: np.ndarray, start: float | None, cause: object = None) -> Measure:
+        if kind is Incidence and len(self.causes) == 1:
+            kind = Risk
+        begin = one_time(start, self.reference.start, "start")
+        return kind(self.hazards, torch.as_tensor(times, device=self.device), begin, self.cause_index(cause))
+
+    def check_times(self, measure: Measure, strata: np.ndarray) -> None:
+        start = None if isinstance(measure, LogHazard) else measure.start
+        self.reference.check_times(measure.times.cpu().numpy(), strata, self.encoding, start)
+
+    def limits(self, values: Tensor, level: float, bounds: tuple[float, float] | None = None) -> dict[str, np.ndarray]:
+        estimate, lower, upper = summarise(values, self.draws, level, bounds).cpu().numpy()
+        return {"estimate": estimate, "lower": lower, "upper": upper}
+
+    def averaged(
+        self, measure: Measure, settings: np.ndarray, frame: pd.DataFrame | None, *, headline: bool = False
+    ) -> tuple[Tensor, int]:
+        """[draws, settings]: `measure` averaged over covariates, and how many subjects were averaged."""
+        population = self._population(measure, frame, headline)
+        distinct, which = np.unique(settings, axis=0, return_inverse=True)
+        means = population.average(measure, self._features(distinct), len(self.draws))
+        return means[:, torch.as_tensor(which.ravel(), device=self.device)], population.subjects
+
+    def _features(self, settings: np.ndarray) -> Tensor:
+        return torch.as_tensor(self.encoding.features(settings), device=self.device)
+
+    def _population(self, measure: Measure, frame: pd.DataFrame | None, headline: bool) -> Population:
+        # Only differences of log hazards are reported, and a separable model's are the same for everyone.
+        anyone = not self.adjusted or (type(measure) is LogHazard and self.hazards.separable)
+        if frame is None and anyone:
+            self.check_times(measure, np.arange(len(self.encoding.strata)))
+            x = measure.times.new_zeros(1, len(self.encoding.terms))
+            return Population.fixed(Profiles(x, x.new_zeros(1, dtype=torch.long)), x.new_ones(1), self.subjects)
+        everyone = self._cohort if frame is None else self._others(frame)
+        self.check_times(measure, everyone.profiles.stratum.unique().cpu().numpy())
+        if anyone:
+            return Population.fixed(everyone.profiles[:1], measure.times.new_ones(1), everyone.subjects)
+        if headline and self.hazards.proportional and measure.width == 1:
+            return everyone
+        count = HEADLINE_SUBJECTS if headline and measure.width == 1 else CURVE_SUBJECTS
+        key = (type(measure), float(measure.times), measure.start, measure.cause, count)
+        if frame is None and key in self._sampled:
+            return self._sampled[key]
+        sampled = everyone.sampled(measure, self._features(self.reference.centre[None])[0], count, len(self.draws))
+        if frame is None:
+            self._sampled = dict([*self._sampled.items(), (key, sampled)][-CACHED_POPULATIONS:])
+        return sampled
+
+    @cached_property
+    def _cohort(self) -> Population:
+        matrix = self.weights
+        if matrix is None:
+            raise InputError(
+                "A checkpoint holds no subject's row, so it has only the tables that were computed before it "
+                "was saved. Pass population=frame with the covariates to average over."
+            )
+        first = matrix.sample.first_rows
+        everyone = Population(matrix.sample.profiles[first], lambda draws: take(matrix[draws], first), self.subjects)
+        return everyone.distinct(self.encoding.exposure_width, CURVE_SUBJECTS, len(self.draws))
+
+    def _others(self, frame: pd.DataFrame) -> Population:
+        """The subjects of `frame`, each by its first row, with sampling weights if it has that column."""
+        roles = self.roles
+        if not isinstance(frame, pd.DataFrame):
+            raise InputError(f"'population' must be a pandas DataFrame, not {type(frame).__name__}.")
+        if roles.id in frame and roles.entry in frame:
+            frame = frame.sort_values(roles.entry, kind="stable").drop_duplicates(roles.id)
+        values, stratum = self.encoding.values(frame, exposures=False), self.encoding.stratum(frame)
+        weights = np.ones(len(frame))
+        if roles.weights and roles.weights in frame:
+            weights = numbers(column(frame, roles.weights))
+            refuse_rows(frame[roles.weights], weights < 0, "is negative", "Sampling weights must be zero or more.")
+        usable = ~np.isnan(values).any(1) & (stratum >= 0) & (weights > 0)
+        if not usable.any():
+            raise InputError("'population' has no complete row.")
+        if not usable.all():
+            warn(f"{(~usable).sum():,} incomplete rows of 'population' were left out of the average.")
+        profiles = self.encoding.profiles(values[usable], stratum[usable], self.device)
+        return Population.fixed(profiles, torch.as_tensor(weights[usable], device=self.device), len(profiles))

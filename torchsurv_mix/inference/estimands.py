@@ -1,0 +1,190 @@
+"""Contrasts and curves as tidy tables. None of this knows which model it has."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from ..data.encoding import Profiles
+from ..data.roles import as_list
+from ..errors import InputError
+from ..runtime import chunk_size, chunks
+from .analysis import Analysis, one_time
+from .convergence import chain_diagnostics
+from .grids import End
+from .measures import Incidence, LogHazard, Measure, RestrictedMean, Survival
+
+CONTRASTS: dict[str, type[Measure]] = {
+    "hazard_ratio": LogHazard,
+    "survival_difference": Survival,
+    "incidence_difference": Incidence,
+    "restricted_mean_difference": RestrictedMean,
+}
+MODIFIER_QUANTILES = (0.25, 0.5, 0.75)
+JOINT_QUANTILES = tuple(np.arange(2, 19) / 20)
+SURFACE_POINTS = 11
+
+
+@dataclass(frozen=True)
+class Question:
+    """What every estimand is asked with."""
+
+    analysis: Analysis
+    time: float | None
+    start: float | None
+    cause: object
+    population: pd.DataFrame | None
+    level: float
+
+    def measure(self, kind: type[Measure]) -> Measure:
+        time = one_time(self.time, self.analysis.reference.time, "time")
+        measure = self.analysis.measure(kind, np.array([time]), self.start, self.cause)
+        if kind is not LogHazard and time < measure.start:
+            raise InputError(
+                f"'time' is {time:g}, before 'start', {measure.start:g}. Set a later time or an earlier start."
+            )
+        return measure
+
+    def context(self, measure: Measure, subjects: int, by_cause: bool) -> dict[str, Any]:
+        causes = self.analysis.causes
+        return {
+            "time": float(measure.times),
+            **({} if isinstance(measure, LogHazard) else {"start": measure.start}),
+            **({"cause": causes[measure.cause] if by_cause else "any"} if len(causes) > 1 else {}),
+            "subjects": subjects,
+            "level": self.level,
+        }
+
+    def extrapolated(self, settings: np.ndarray) -> np.ndarray:
+        return self.analysis.reference.extrapolated(self.analysis.encoding.features(settings))
+
+    def own_units(self, index: int | None, setting: np.ndarray) -> float | str:
+        return np.nan if index is None else self.analysis.encoding.exposures[index].own_units(setting[index])
+
+
+def contrast(question: Question, estimand: str, exposures: Sequence[str] | None, low: End, high: End) -> pd.DataFrame:
+    """`high` against `low`: the joint contrast, then each exposure's."""
+    analysis, kind = question.analysis, CONTRASTS[estimand]
+    lines = analysis.grids.contrasts(exposures, low, high)
+    settings = np.array([line.low for line in lines] + [line.high for line in lines])
+    measure = question.measure(kind)
+    means, subjects = analysis.averaged(measure, settings, question.population, headline=True)
+    at_low, at_high = means.chunk(2, 1)
+    result: dict[str, Any] = analysis.limits(at_high - at_low, question.level)
+    if kind is LogHazard:
+        result = {name: np.exp(values) for name, values in result.items()}
+        averaged = analysis.adjusted and (question.population is None or subjects > 1)
+        result["averaging"] = "average conditional" if averaged else "conditional"
+    else:
+        result["at_low"], result["at_high"] = np.split(analysis.limits(means, question.level)["estimate"], 2)
+    return pd.DataFrame(
+        {
+            "estimand": estimand,
+            "term": [line.term for line in lines],
+            **result,
+            "low": [question.own_units(line.shown, line.low) for line in lines],
+            "high": [question.own_units(line.shown, line.high) for line in lines],
+            **question.context(measure, subjects, kind in (LogHazard, Incidence)),
+            "extrapolated": question.extrapolated(settings).reshape(2, -1).any(0),
+            **chain_diagnostics(at_high - at_low, analysis.draws),
+        }
+    )
+
+
+def _curve(question: Question, labels: dict[str, Any], settings: np.ndarray, against: np.ndarray) -> pd.DataFrame:
+    """Survival, or a cause's incidence, at each setting, and its hazard ratio `against` another."""
+    analysis, by_cause = question.analysis, question.cause is not None
+    measure = question.measure(Incidence if by_cause else Survival)
+    means, subjects = analysis.averaged(measure, settings, question.population)
+    both = np.concatenate([settings, np.broadcast_to(against, settings.shape)])
+    own, other = analysis.averaged(question.measure(LogHazard), both, question.population)[0].chunk(2, 1)
+    ratio = {name: np.exp(values) for name, values in analysis.limits(own - other, question.level).items()}
+    return pd.DataFrame(
+        {
+            "estimand": "incidence" if by_cause else "survival",
+            **labels,
+            **analysis.limits(means, question.level, measure.bounds),
+            "hazard_ratio": ratio["estimate"],
+            "hazard_ratio_lower": ratio["lower"],
+            "hazard_ratio_upper": ratio["upper"],
+            **({"hazard_ratio_cause": analysis.causes[measure.cause]} if len(analysis.causes) > 1 else {}),
+            **question.context(measure, subjects, by_cause),
+            "extrapolated": question.extrapolated(settings),
+        }
+    )
+
+
+def exposure_response(question: Question, exposure: str, values: Any) -> pd.DataFrame:
+    grids = question.analysis.grids
+    index = grids.encoding.exposure_index(exposure)
+    settings = np.array([grids.moved(index, value) for value in grids.along(index, values)])
+    labels = {"exposure": exposure, "value": [question.own_units(index, setting) for setting in settings]}
+    return _curve(question, labels, settings, grids.reference.centre)
+
+
+def _pair_labels(question: Question, first: int, second: int, settings: np.ndarray) -> dict[str, Any]:
+    exposures = question.analysis.encoding.exposures
+    return {
+        "exposure": exposures[first].name,
+        "value": [question.own_units(first, setting) for setting in settings],
+        "by": exposures[second].name,
+        "by_value": [question.own_units(second, setting) for setting in settings],
+    }
+
+
+def interaction(question: Question, exposure: str, by: str, values: Any) -> pd.DataFrame:
+    """One exposure's curve at each quartile, or level, of another. Ratios are within each curve."""
+    grids = question.analysis.grids
+    first, second = grids.indices([exposure, by])
+    if grids.encoding.exposures[second].continuous:
+        held = [(level, grids.reference.quantile(level)[second]) for level in MODIFIER_QUANTILES]
+    else:
+        held = [(np.nan, value) for value in grids.discrete_values(second)]
+    along = grids.along(first, values)
+    settings = np.array([grids.moved([first, second], [value, fixed]) for _, fixed in held for value in along])
+    against = settings.copy()
+    against[:, first] = grids.reference.centre[first]
+    levels = np.repeat([level for level, _ in held], len(along))
+    return _curve(
+        question, _pair_labels(question, first, second, settings) | {"by_quantile": levels}, settings, against
+    )
+
+
+def surface(question: Question, exposure: str, by: str, values: Any, by_values: Any) -> pd.DataFrame:
+    grids = question.analysis.grids
+    first, second = grids.indices([exposure, by])
+    across, up = grids.along(first, values, SURFACE_POINTS), grids.along(second, by_values, SURFACE_POINTS)
+    settings = np.array([grids.moved([first, second], [a, b]) for b in up for a in across])
+    return _curve(question, _pair_labels(question, first, second, settings), settings, grids.reference.centre)
+
+
+def joint_response(question: Question, exposures: Sequence[str] | None, quantiles: Any) -> pd.DataFrame:
+    grids = question.analysis.grids
+    levels = as_list(JOINT_QUANTILES if quantiles is None else quantiles)
+    if not levels:
+        raise InputError("'quantiles' is empty. Give at least one, or leave it out.")
+    settings = np.array([grids.jointly_at(grids.indices(exposures), level) for level in levels])
+    return _curve(question, {"quantile": levels}, settings, grids.reference.centre)
+
+
+def baseline_hazard(analysis: Analysis, cause: object) -> pd.DataFrame:
+    hazards, encoding, index = analysis.hazards, analysis.encoding, analysis.cause_index(cause)
+    # Only the full-data fit is exact at every knot, so a refitted model needs no other draw.
+    draws = slice(0, 1 if analysis.draws.first else len(analysis.draws))
+    x, tables = hazards.knots.new_zeros(1, len(encoding.terms)), []
+    for stratum, name in enumerate(encoding.strata):
+        profile = Profiles(x, x.new_full((1,), stratum, dtype=torch.long))
+        times = hazards.knots[hazards.knots <= analysis.reference.last_exit[stratum]]
+        size = chunk_size(draws.stop, analysis.device, cpu_scale=16)
+        parts = [
+            hazards.cumulative_hazard(profile, times[some], draws)[:, 0, :, index].mean(0)
+            for some in chunks(len(times), size)
+        ]
+        table = pd.DataFrame(
+            {"time": times.cpu().numpy(), "cumulative_hazard": torch.cat([times[:0], *parts]).cpu().numpy()}
+        )
+        tables.append(table.assign(stratum=name) if encoding.strata_column else table)
+    return pd.concat(tables, ignore_index=True)

@@ -1,0 +1,105 @@
+"""The settings of the exposures that estimands compare. A setting has a value for every exposure."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..data.encoding import Encoding
+from ..data.roles import as_list
+from ..errors import InputError, listing
+from .reference import Reference
+
+End = float | Mapping[str, Any]
+CURVE_POINTS = 21
+CURVE_RANGE = (0.05, 0.95)
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """`shown` is the exposure whose two values the table gives, if just one moves."""
+
+    term: str
+    low: np.ndarray
+    high: np.ndarray
+    shown: int | None = None
+
+
+@dataclass(frozen=True)
+class Grids:
+    encoding: Encoding
+    reference: Reference
+
+    def indices(self, names: str | Sequence[str] | None) -> list[int]:
+        if names is None:
+            return list(range(len(self.encoding.exposures)))
+        indices = [self.encoding.exposure_index(name) for name in as_list(names)]
+        if not indices or len(set(indices)) < len(indices):
+            raise InputError(f"Name each exposure once, and at least one; got {names!r}.")
+        return indices
+
+    def moved(self, index: int | list[int], value: Any) -> np.ndarray:
+        setting = self.reference.centre.copy()
+        setting[index] = value
+        return setting
+
+    def contrasts(self, names: str | Sequence[str] | None, low: End, high: End) -> list[Contrast]:
+        """The joint contrast, then each exposure's."""
+        named = [name for end in (low, high) if isinstance(end, Mapping) for name in end]
+        by_value = isinstance(low, Mapping) or isinstance(high, Mapping)
+        given = sorted(self.indices(list(dict.fromkeys(named)))) if by_value else self.indices(None)
+        indices = given if names is None else self.indices(names)
+        lows, highs = self._end("low", low, indices, 0), self._end("high", high, indices, 1)
+        lines, jointly = [], []
+        for index in indices:
+            exposure = self.encoding.exposures[index]
+            if len(exposure.levels) > 2 and not by_value:
+                for code, term in enumerate(exposure.terms, 1):
+                    lines.append(Contrast(term, self.moved(index, 0), self.moved(index, code), index))
+                continue
+            if lows[index] == highs[index] and not (isinstance(low, Mapping) and isinstance(high, Mapping)):
+                raise InputError(
+                    f"The low and high values of {exposure.name!r} coincide at {exposure.own_units(lows[index])!r}. "
+                    "Choose wider quantiles, or give 'low' and 'high' as {column: value}."
+                )
+            jointly.append(index)
+            lines.append(
+                Contrast(exposure.name, self.moved(index, lows[index]), self.moved(index, highs[index]), index)
+            )
+        return [Contrast("mixture", self.moved(jointly, lows[jointly]), self.moved(jointly, highs[jointly])), *lines]
+
+    def _end(self, name: str, end: End, indices: list[int], side: int) -> np.ndarray:
+        exposures = self.encoding.exposures
+        if not isinstance(end, Mapping):
+            return np.where(
+                [e.continuous for e in exposures], self.reference.quantile(end, name), self.reference.ends[side]
+            )
+        missing = [exposures[index].name for index in indices if exposures[index].name not in end]
+        if missing:
+            raise InputError(f"'{name}' gives no value for {listing(missing)}. Give one for each exposure moved.")
+        return self.moved(indices, [exposures[index].value(end[exposures[index].name]) for index in indices])
+
+    def discrete_values(self, index: int) -> np.ndarray:
+        levels = self.encoding.exposures[index].levels
+        return np.arange(float(len(levels))) if levels else self.reference.ends[:, index]
+
+    def along(self, index: int, values: Any = None, points: int = CURVE_POINTS) -> np.ndarray:
+        """An exposure's values for a curve: those asked for, or a grid that passes through its median."""
+        exposure = self.encoding.exposures[index]
+        if values is not None:
+            if not len(asked := as_list(values)):
+                raise InputError("'values' is empty. Give at least one, or leave it out.")
+            return np.array([exposure.value(value) for value in asked])
+        if not exposure.continuous:
+            return self.discrete_values(index)
+        (low, high), middle = ((self.reference.quantile(q)[index] for q in CURVE_RANGE), self.reference.centre[index])
+        half = points // 2 + 1
+        return np.unique([*np.linspace(low, middle, half), *np.linspace(middle, high, half)])
+
+    def jointly_at(self, indices: list[int], level: float) -> np.ndarray:
+        """The continuous exposures among `indices` at one quantile."""
+        moving = [index for index in indices if self.encoding.exposures[index].continuous]
+        if not moving:
+            raise InputError("A joint curve needs an exposure with more than two numeric values.")
+        return self.moved(moving, self.reference.quantile(level, "quantiles")[moving])

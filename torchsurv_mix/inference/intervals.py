@@ -1,0 +1,51 @@
+"""From draws to an estimate and an interval, by the rule that fits their kind."""
+
+from numbers import Real
+from statistics import NormalDist
+
+import torch
+from torch import Tensor
+
+from ..data.draws import Draws
+from ..errors import InputError
+
+
+def check_level(level: float) -> float:
+    if not isinstance(level, Real) or not 0 < level < 1:
+        raise InputError(f"'level' must lie between 0 and 1, such as 0.95, not {level!r}.")
+    return float(level)
+
+
+def critical_value(level: float, degrees_of_freedom: int | None) -> float:
+    tail = (1 + check_level(level)) / 2
+    if degrees_of_freedom is None:
+        return NormalDist().inv_cdf(tail)
+    from scipy.special import stdtrit
+
+    return float(stdtrit(degrees_of_freedom, tail))
+
+
+def summarise(values: Tensor, draws: Draws, level: float, bounds: tuple[float, float] | None = None) -> Tensor:
+    """[draws, ...] to [3, ...]: the estimate, and the lower and upper limits. Ratios come in as logs."""
+    level = check_level(level)
+    estimate = values[0] if draws.first else values.mean(0)
+    spread = values[draws.first :]
+    if draws.count < 2 or draws.kind == "fold":
+        lower = upper = torch.full_like(estimate, torch.nan)
+    elif draws.kind == "survey":
+        margin = (spread - estimate).square().mean(0).sqrt() * critical_value(level, draws.degrees_of_freedom)
+        lower, upper = estimate - margin, estimate + margin
+    else:
+        lower, upper = _percentiles(spread, (1 - level) / 2)
+    limits = torch.stack([estimate, lower, upper])
+    return limits if bounds is None else limits.clamp_(*bounds)
+
+
+def _percentiles(values: Tensor, tail: float) -> tuple[Tensor, Tensor]:
+    """The order statistics at (n + 1) `tail` from each end, which cover as stated even with few draws."""
+    position = max((len(values) + 1) * tail - 1, 0.0)
+    whole = min(int(position), len(values) - 2)
+    across = values.movedim(0, -1).contiguous()
+    lowest, highest = (across.topk(whole + 2, largest=largest).values for largest in (False, True))
+    lower, upper = (torch.lerp(end[..., -2], end[..., -1], position - whole) for end in (lowest, highest))
+    return lower, upper

@@ -1,0 +1,110 @@
+"""What can be asked of one profile. Each measure gives [draws, profiles, times] from a model's hazards."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from ..data.encoding import Profiles
+from ..layers.hazards import Hazards
+
+# Integrals over time use at most this many of a model's knots.
+MOST_STEPS = 512
+
+
+class Measure:
+    """`width` is the number of times at which the hazards are evaluated; `bounds` limit the values."""
+
+    bounds: tuple[float, float] | None = (0.0, 1.0)
+
+    def __init__(self, hazards: Hazards, times: Tensor, start: float = 0.0, cause: int = 0) -> None:
+        self.hazards, self.times, self.start, self.cause = hazards, times, start, cause
+        self.width = len(times)
+
+    def __call__(self, profiles: Profiles, draws: slice) -> Tensor:
+        raise NotImplementedError
+
+    def since_start(self, profiles: Profiles, times: Tensor, draws: slice) -> Tensor:
+        """The cumulative hazard from `start`, [draws, profiles, times, causes]."""
+        if not self.start:
+            return self.hazards.cumulative_hazard(profiles, times, draws)
+        both = self.hazards.cumulative_hazard(profiles, pad(times, (1, 0), value=self.start), draws)
+        return (both[:, :, 1:] - both[:, :, :1]).clamp_(min=0)
+
+    def steps(self) -> tuple[Tensor, Tensor]:
+        """Ascending times from `start` through the knots, and the place of each asked time among them."""
+        knots, times = self.hazards.knots, self.times.clamp(min=self.start)
+        knots = knots[(knots > self.start) & (knots < times.max())]
+        grid = pad(
+            torch.cat([knots[:: max(1, -(-len(knots) // MOST_STEPS))], times]), (1, 0), value=self.start
+        ).unique()
+        return grid, torch.searchsorted(grid, times)
+
+
+def survival_from(cumulative: Tensor) -> Tensor:
+    return (cumulative[..., 0] if cumulative.shape[-1] == 1 else cumulative.sum(-1)).neg_().exp_()
+
+
+class LogHazard(Measure):
+    bounds: tuple[float, float] | None = None
+
+    def __call__(self, profiles: Profiles, draws: slice) -> Tensor:
+        return self.hazards.log_hazard(profiles, self.times, draws)[..., self.cause]
+
+
+class Hazard(LogHazard):
+    bounds = (0.0, np.inf)
+
+    def __call__(self, profiles: Profiles, draws: slice) -> Tensor:
+        return super().__call__(profiles, draws).exp()
+
+
+class Survival(Measure):
+    """Freedom from every cause, given it at `start`."""
+
+    def __call__(self, profiles: Profiles, draws: slice) -> Tensor:
+        return survival_from(self.since_start(profiles, self.times, draws))
+
+
+class Risk(Survival):
+    """The chance of an event of any cause."""
+
+    def __call__(self, profiles: Profiles, draws: slice) -> Tensor:
+        return 1 - super().__call__(profiles, draws)
+
+
+class Incidence(Measure):
+    """The chance of one cause: each step's drop in survival, split by the causes' hazard increments."""
+
+    def __init__(self, hazards: Hazards, times: Tensor, start: float = 0.0, cause: int = 0) -> None:
+        super().__init__(hazards, times, start, cause)
+        self.grid, self.places = self.steps()
+        self.width = len(self.grid)
+
+    def __call__(self, profiles: Profiles, draws: slice) -> Tensor:
+        cumulative = self.since_start(profiles, self.grid, draws)
+        rise = cumulative.diff(dim=2).clamp_(min=0)
+        share = rise[..., self.cause] / rise.sum(-1).clamp_(min=1e-300)
+        drop = survival_from(cumulative).diff().neg_()
+        return pad(drop * share, (1, 0)).cumsum_(-1)[..., self.places]
+
+
+class RestrictedMean(Measure):
+    """The time spent free of events from `start` on, by Gauss-Legendre quadrature between the knots."""
+
+    bounds = (0.0, np.inf)
+
+    def __init__(self, hazards: Hazards, times: Tensor, start: float = 0.0, cause: int = 0) -> None:
+        super().__init__(hazards, times, start, cause)
+        grid, self.places = self.steps()
+        rule = np.polynomial.legendre.leggauss(int(np.clip(128 // len(grid), 1, 8)))
+        nodes, weights = (grid.new_tensor(part) for part in rule)
+        half = grid.diff()[:, None] / 2
+        self.nodes, self.weights = (grid[:-1, None] + half * (1 + nodes)).flatten(), half * weights
+        self.width = len(self.nodes) + 1
+
+    def __call__(self, profiles: Profiles, draws: slice) -> Tensor:
+        # The extra time keeps the call valid when every asked time is `start`.
+        survival = survival_from(self.since_start(profiles, pad(self.nodes, (0, 1), value=self.start), draws))
+        areas = (survival[..., :-1].unflatten(-1, self.weights.shape) * self.weights).sum(-1)
+        return pad(areas, (1, 0)).cumsum_(-1)[..., self.places]

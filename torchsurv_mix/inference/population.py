@@ -1,0 +1,106 @@
+"""The subjects over whose covariates an estimand is averaged, and the averaging itself."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ..data.encoding import Profiles
+from ..likelihoods.risk_sets import sum_by
+from ..runtime import chunk_size, chunks, progress
+from .measures import Measure
+
+# Enough draws to rank subjects by risk.
+RANKING_DRAWS = 8
+
+
+@dataclass(frozen=True)
+class Population:
+    """`weights(draws)` is [draws or 1, profiles], in any scale. The profiles stand for `subjects` subjects."""
+
+    profiles: Profiles
+    weights: Callable[[slice], Tensor]
+    subjects: int
+
+    @classmethod
+    def fixed(cls, profiles: Profiles, weights: Tensor, subjects: int) -> "Population":
+        return cls(profiles, lambda _: weights[None], subjects)
+
+    def merged(self, members: Tensor, group: Tensor, subjects: int, draws: int) -> "Population":
+        """One member for each group, carrying the group's weight in every draw."""
+        size = chunk_size(len(group), group.device, cpu_scale=4)
+        totals = [
+            sum_by(self.weights(chunk), group, len(members)).expand(chunk.stop - chunk.start, -1)
+            for chunk in chunks(draws, size)
+        ]
+        return Population(self.profiles[members], torch.cat(totals).__getitem__, subjects)
+
+    def distinct(self, first_covariate: int, most: int, draws: int) -> "Population":
+        """The same average from the distinct covariate patterns, if they are at most `most`."""
+        covariates = self.profiles.x[:, first_covariate:]
+        group = self.profiles.stratum.unique(return_inverse=True)[1]
+        for column in covariates.T:
+            codes = column.unique(return_inverse=True)[1]
+            group = (group * len(group) + codes).unique(return_inverse=True)[1]
+            if group.max() >= most:
+                return self
+        count = int(group.max()) + 1
+        if count > most:
+            return self
+        index = torch.arange(len(group), device=group.device)
+        return self.merged(group.new_zeros(count).scatter_reduce(0, group, index, "amax"), group, self.subjects, draws)
+
+    def sampled(self, measure: Measure, setting: Tensor, count: int, draws: int) -> "Population":
+        """`count` subjects, one from the middle of each slice of the population ranked by `measure`.
+
+        Each carries its slice's weight, so the error is far below that of a simple random sample, and a
+        replicate still averages with its own weights.
+        """
+        if len(self.profiles) <= count:
+            return self
+        few = slice(0, min(draws, RANKING_DRAWS))
+        size = block_size(measure, few.stop, setting.device)
+        values = [
+            measure(_with(setting[None], self.profiles[rows]), few).mean(0)[:, 0]
+            for rows in chunks(len(self.profiles), size)
+        ]
+        order = torch.cat(values).argsort(stable=True)
+        weight = self.weights(few).mean(0)[order]
+        # Slices of equal weight, but no more than twice the usual number of subjects.
+        weight = weight / weight.sum() + 1 / len(weight)
+        middle = (weight.cumsum(0) - weight / 2) / weight.sum()
+        _, in_order, sizes = (middle * count).long().unique_consecutive(return_inverse=True, return_counts=True)
+        members = order[sizes.cumsum(0) - (sizes + 1) // 2]
+        return self.merged(members, in_order[order.argsort()], len(members), draws)
+
+    def average(self, measure: Measure, settings: Tensor, draws: int) -> Tensor:
+        """[draws, settings]: the mean of `measure` at its one time, with the exposures' features at each setting."""
+        device, count = settings.device, len(self.profiles)
+        means = settings.new_zeros(draws, len(settings))
+        # Few draws at a time if there are many subjects, so that their weights stay small.
+        draw_size = min(chunk_size(count, device, cpu_scale=32), max(16, block_size(measure, 256, device)))
+        for chunk in progress(chunks(draws, draw_size), "Averaging"):
+            weights = self.weights(chunk)
+            weights = weights / weights.sum(1, keepdim=True)
+            size = block_size(measure, chunk.stop - chunk.start, device)
+            for rows in chunks(count, size):
+                members = self.profiles[rows]
+                for some in chunks(len(settings), max(1, size // len(members))):
+                    values = measure(_with(settings[some], members), chunk).reshape(
+                        -1, some.stop - some.start, len(members)
+                    )
+                    means[chunk, some] += (values * weights[:, None, rows]).sum(-1)
+        return means
+
+
+def block_size(measure: Measure, draws: int, device: torch.device) -> int:
+    """How many profiles to evaluate at once for this many draws."""
+    return chunk_size(draws * (measure.width + measure.hazards.width), device, cpu_scale=8)
+
+
+def _with(settings: Tensor, members: Profiles) -> Profiles:
+    """Every member under each setting of the exposures' features, setting by setting."""
+    x = members.x.repeat(len(settings), 1, 1)
+    x[..., : settings.shape[1]] = settings[:, None]
+    return Profiles(x.flatten(0, 1), members.stratum.repeat(len(settings)))

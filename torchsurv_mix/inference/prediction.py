@@ -1,0 +1,127 @@
+"""Predictions for new rows, in bounded memory."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from ..data.columns import column, levels, refuse_rows
+from ..data.encoding import Profiles
+from ..data.outcome import check_subject_rows, follow_up
+from ..errors import InputError, warn
+from ..runtime import chunks, progress
+from .analysis import Analysis, as_times
+from .intervals import check_level, summarise
+from .measures import Hazard, Incidence, Measure, Survival, survival_from
+from .population import block_size
+
+MOST_LINES = 200_000_000
+
+
+def _prepare(analysis: Analysis, frame: pd.DataFrame, measure: Measure) -> tuple[Profiles, np.ndarray, np.ndarray]:
+    """The complete rows' profiles, their positions, and every row's extrapolation flag."""
+    encoding = analysis.encoding
+    values, stratum = encoding.values(frame), encoding.stratum(frame)
+    if len(frame) * len(measure.times) > MOST_LINES:
+        raise InputError(f"Rows times 'times' is past the limit of {MOST_LINES:,} lines. Predict in parts.")
+    complete = np.flatnonzero(~np.isnan(values).any(1) & (stratum >= 0))
+    analysis.check_times(measure, np.unique(stratum[complete]))
+    if not isinstance(measure, Hazard) and measure.times.min() < measure.start:
+        warn(
+            f"Results are conditional on reaching start={measure.start:g}, so no event comes before it. "
+            "Set 'start' to begin earlier."
+        )
+    profiles = encoding.profiles(values[complete], stratum[complete], analysis.device)
+    flags = np.zeros(len(frame), dtype=bool)
+    flags[complete] = analysis.reference.extrapolated(profiles.x.cpu().numpy())
+    return profiles, complete, flags
+
+
+def _table(
+    analysis: Analysis, key: dict[str, np.ndarray], measure: Measure, limits: np.ndarray, flags: np.ndarray
+) -> pd.DataFrame:
+    times = measure.times.cpu().numpy()
+    columns: dict[str, Any] = {name: values.repeat(len(times)) for name, values in key.items()}
+    columns["time"] = np.tile(times, len(flags))
+    columns |= dict(zip(("estimate", "lower", "upper"), limits.reshape(3, -1), strict=True))
+    if not isinstance(measure, Hazard):
+        columns["start"] = measure.start
+    if isinstance(measure, Hazard | Incidence) and len(analysis.causes) > 1:
+        columns["cause"] = analysis.causes[measure.cause]
+    return pd.DataFrame(columns | {"extrapolated": flags.repeat(len(times))})
+
+
+def predict(
+    analysis: Analysis,
+    kind: type[Measure],
+    frame: pd.DataFrame,
+    times: Any,
+    start: float | None,
+    cause: object,
+    level: float,
+) -> pd.DataFrame:
+    """One line for each row and time, in the order given. An incomplete row's estimates are empty."""
+    check_level(level)
+    measure = analysis.measure(kind, as_times(times, "times"), start, cause)
+    profiles, complete, flags = _prepare(analysis, frame, measure)
+    if len(complete) < len(frame):
+        warn(f"{len(frame) - len(complete):,} incomplete rows have empty predictions.")
+    limits = np.full((3, len(frame), len(measure.times)), np.nan)
+    count = len(analysis.draws)
+    for rows in progress(chunks(len(profiles), max(8, block_size(measure, count, analysis.device))), "Predicting"):
+        values = measure(profiles[rows], slice(0, count))
+        limits[:, complete[rows]] = summarise(values, analysis.draws, level, measure.bounds).cpu().numpy()
+    return _table(analysis, {"row": np.arange(len(frame))}, measure, limits, flags)
+
+
+def predict_paths(
+    analysis: Analysis, frame: pd.DataFrame, times: Any, start: float | None, level: float
+) -> pd.DataFrame:
+    """Survival of each subject along its start-stop rows, which must run without gaps from `start`."""
+    roles = analysis.roles
+    if not (roles.id and roles.entry):
+        raise InputError("Paths need a fit whose cohort named 'id' and 'entry'.")
+    measure = analysis.measure(Survival, as_times(times, "times"), start)
+    profiles, complete, flags = _prepare(analysis, frame, measure)
+    ids = column(frame, roles.id)
+    subject = pd.factorize(levels(ids)[0])[0]
+    entry, exit_ = follow_up(column(frame, roles.time), column(frame, roles.entry))
+    gaps = ~np.isin(np.arange(len(frame)), complete) | np.isnan(entry + exit_) | ids.isna().to_numpy()
+    refuse_rows(ids, gaps, "marks an incomplete path", "A path needs every cell of every row.")
+    check_subject_rows(ids, subject, entry, exit_, np.zeros_like(subject))
+    first = np.unique(subject, return_index=True)[1]
+    asked = measure.times.cpu().numpy()
+    covered = np.zeros((len(first), len(asked)))
+    np.add.at(
+        covered, subject, (np.minimum(exit_[:, None], asked) - np.maximum(entry, measure.start)[:, None]).clip(min=0)
+    )
+    whole = covered >= (asked - measure.start) * (1 - 1e-7)
+    if not whole.all():
+        warn(
+            f"{(~whole).sum():,} predictions are empty: "
+            f"the subject's rows do not cover the time from start={measure.start:g}."
+        )
+
+    limits = np.full((3, *covered.shape), np.nan)
+    count, order = len(analysis.draws), np.argsort(subject, kind="stable")
+    bounds = np.searchsorted(subject[order], np.arange(len(first) + 1))
+    for some in progress(chunks(len(first), 8), "Predicting"):
+        rows = order[bounds[some.start] : bounds[some.stop]]
+        index, low, high = (
+            torch.as_tensor(array, device=analysis.device) for array in (rows, entry[rows], exit_[rows])
+        )
+        ends = torch.cat([low[:, None], measure.times.clamp(low[:, None], high[:, None])], 1)
+        grid, place = ends.unique(return_inverse=True)
+        cumulative = measure.since_start(profiles[index], grid, slice(0, count)).sum(-1)
+        cumulative = cumulative.gather(2, place.expand(count, -1, -1))
+        owner = torch.as_tensor(subject[rows] - some.start, device=analysis.device)
+        totals = cumulative.new_zeros(count, some.stop - some.start, len(asked))
+        totals.index_add_(1, owner, cumulative[..., 1:] - cumulative[..., :1])
+        limits[:, some] = (
+            summarise(survival_from(totals[..., None]), analysis.draws, level, measure.bounds).cpu().numpy()
+        )
+    limits[:, ~whole] = np.nan
+    return _table(
+        analysis, {"row": first, "id": ids.to_numpy()[first]}, measure, limits, np.bincount(subject, flags) > 0
+    )

@@ -1,0 +1,69 @@
+"""What every fitted model is: a log hazard and a cumulative hazard for each draw."""
+
+import torch
+from torch import Tensor
+
+from ..data.encoding import Profiles
+from ..parts import EVERY_DRAW, Part
+
+
+class Hazards(Part):
+    """Both methods return float64 [draws, profiles, times, causes] for a slice of the draw axis."""
+
+    def log_hazard(self, profiles: Profiles, times: Tensor, draws: slice = EVERY_DRAW) -> Tensor:
+        raise NotImplementedError
+
+    def cumulative_hazard(self, profiles: Profiles, times: Tensor, draws: slice = EVERY_DRAW) -> Tensor:
+        """From the start of follow-up. Zero at time zero: events at zero count from just after it."""
+        raise NotImplementedError
+
+    @property
+    def knots(self) -> Tensor:
+        """The times at which the cumulative hazard jumps or bends, ascending."""
+        raise NotImplementedError
+
+    @property
+    def width(self) -> int:
+        """Array elements worked on for each draw and profile, which sizes the chunks."""
+        raise NotImplementedError
+
+    @property
+    def proportional(self) -> bool:
+        """Whether hazard ratios are constant in time."""
+        return False
+
+    @property
+    def separable(self) -> bool:
+        """Whether the exposures' hazard ratios are the same for all covariates and strata."""
+        return False
+
+
+class CauseSpecificHazards(Hazards):
+    """One single-cause model for each cause, on a shared draw axis."""
+
+    by_cause: list[Hazards]
+
+    def __init__(self, by_cause: list[Hazards]) -> None:
+        super().__init__(by_cause=by_cause)
+
+    def log_hazard(self, profiles: Profiles, times: Tensor, draws: slice = EVERY_DRAW) -> Tensor:
+        return torch.cat([cause.log_hazard(profiles, times, draws) for cause in self.by_cause], -1)
+
+    def cumulative_hazard(self, profiles: Profiles, times: Tensor, draws: slice = EVERY_DRAW) -> Tensor:
+        return torch.cat([cause.cumulative_hazard(profiles, times, draws) for cause in self.by_cause], -1)
+
+    @property
+    def knots(self) -> Tensor:
+        return torch.cat([cause.knots for cause in self.by_cause]).unique()
+
+    @property
+    def width(self) -> int:
+        return sum(cause.width for cause in self.by_cause)
+
+    @property
+    def proportional(self) -> bool:
+        return all(cause.proportional for cause in self.by_cause)
+
+    @property
+    def separable(self) -> bool:
+        return all(cause.separable for cause in self.by_cause)

@@ -1,0 +1,41 @@
+"""Scores: the part of a log hazard that depends on a profile's features."""
+
+from torch import Tensor
+
+from ..parts import EVERY_DRAW, Part
+
+
+class Score(Part):
+    """Maps features [profiles, features] to [draws, channels, profiles].
+
+    Channel 0 is constant in time. Further channels multiply functions of time.
+    """
+
+    def forward(self, x: Tensor, draws: slice = EVERY_DRAW) -> Tensor:
+        raise NotImplementedError
+
+    @property
+    def width(self) -> int:
+        """Array elements worked on for each draw and profile."""
+        return 1
+
+    @property
+    def separable(self) -> bool:
+        """Whether the score is a function of the exposures plus a function of the covariates."""
+        return False
+
+
+class LinearScore(Score):
+    """`coefficients` is [draws, features]."""
+
+    coefficients: Tensor
+
+    def __init__(self, coefficients: Tensor) -> None:
+        super().__init__(coefficients=coefficients)
+
+    def forward(self, x: Tensor, draws: slice = EVERY_DRAW) -> Tensor:
+        return (self.coefficients[draws] @ x.T)[:, None]
+
+    @property
+    def separable(self) -> bool:
+        return True

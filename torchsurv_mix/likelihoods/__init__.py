@@ -1,0 +1,1 @@
+"""Each likelihood, written once and batched over draws."""

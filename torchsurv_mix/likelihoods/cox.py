@@ -1,0 +1,110 @@
+"""The Cox partial likelihood, for many weight vectors at once."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from .risk_sets import RiskSets, running_total, take
+
+TINY = 1e-300
+
+
+@dataclass(frozen=True)
+class CoxState:
+    """The likelihood at one set of scores. Risks are exp(score - shift); each tensor has a line a draw."""
+
+    value: Tensor
+    shift: Tensor
+    risk: Tensor
+    denominator: Tensor
+    jump: Tensor
+
+
+class CoxLikelihood:
+    """sum_i w_i s_i - sum_k sum_{l < d_k} (W_k / d_k) log(R_k - (l / d_k) D_k), over events i and slots k.
+
+    R_k is the sum of w exp(s) over the risk set and D_k that over its events; W_k is the events' total
+    weight, and d_k the number of them with positive weight. Breslow's rule drops the term in D_k.
+    `weights` and scores are float64, [draws, rows].
+    """
+
+    def __init__(self, risk_sets: RiskSets, weights: Tensor, ties: str = "efron") -> None:
+        self.sets, self.weights = risk_sets, weights
+        self.event_weights = self.mass = take(weights, risk_sets.events)
+        self.fraction: Tensor | None = None
+        if ties == "efron" and risk_sets.has_ties:
+            present = (self.event_weights > 0).double()
+            count = risk_sets.at_events(risk_sets.over_tied_events(present)).clamp_(min=1)
+            earlier = running_total(present)
+            first_of_slot = (risk_sets.tied.cumsum(0) - risk_sets.tied)[risk_sets.slot]
+            self.fraction = (earlier[:, :-1] - take(earlier, first_of_slot)) * present / count
+            self.mass = risk_sets.at_events(risk_sets.over_tied_events(self.event_weights)) * present / count
+
+    def __call__(self, score: Tensor) -> CoxState:
+        shift = score.amax(-1, keepdim=True)
+        shifted = score - shift
+        own = take(shifted, self.sets.events)
+        risk = shifted.exp_().mul_(self.weights)
+        denominator = self._denominators(risk).clamp_(min=TINY)
+        value = own.mul_(self.event_weights).addcmul_(self.mass, denominator.log(), value=-1).sum(-1)
+        return CoxState(value, shift[:, 0], risk, denominator, self.mass / denominator)
+
+    def _denominators(self, values: Tensor) -> Tensor:
+        """[draws, ..., rows] to [draws, ..., events]: R_k - (l / d_k) D_k of any per-row values."""
+        sums = self.sets.at_events(self.sets.over_rows_at_risk(values))
+        if self.fraction is None:
+            return sums
+        tied = self.sets.at_events(self.sets.over_tied_events(take(values, self.sets.events)))
+        return sums.sub_(tied.mul_(_aligned(self.fraction, tied)))
+
+    def _accumulated(self, jumps: Tensor) -> Tensor:
+        """[draws, ..., events] to [draws, ..., rows]: the adjoint of `_denominators`."""
+        sums = self.sets.over_slots_at_risk(self.sets.over_tied_events(jumps))
+        if self.fraction is None:
+            return sums
+        spared = self.sets.at_events(self.sets.over_tied_events(jumps * _aligned(self.fraction, jumps)))
+        return sums.scatter_add_(-1, self.sets.events.expand_as(spared), spared.neg_())
+
+    def expected(self, state: CoxState) -> Tensor:
+        """[draws, rows]: each row's weighted expected number of events."""
+        return self._accumulated(state.jump).mul_(state.risk)
+
+    def gradient(self, state: CoxState) -> Tensor:
+        """[draws, rows]: the derivative in each score, which is the weighted martingale residual."""
+        residual = self.expected(state).neg_()
+        return residual.scatter_add_(-1, self.sets.events.expand_as(self.mass), self.event_weights)
+
+    def increments(self, state: CoxState) -> Tensor:
+        """[draws, slots]: the baseline hazard's jumps, for risks of exp(score - shift)."""
+        return self.sets.over_tied_events(state.jump)
+
+    def risk_set_means(self, state: CoxState, x: Tensor) -> Tensor:
+        """[draws, features, events]: the mean of `x` [rows, features] behind each event's term."""
+        return self._denominators(state.risk[:, None] * x.T.contiguous()) / state.denominator[:, None]
+
+    def information(self, state: CoxState, x: Tensor) -> Tensor:
+        """[draws, features, features]: minus the Hessian in the coefficients of a linear score."""
+        means = self.risk_set_means(state, x)
+        return (self.expected(state)[:, None] * x.T) @ x - (means * self.mass[:, None]) @ means.mT
+
+    def score_residuals(self, state: CoxState, x: Tensor) -> Tensor:
+        """[draws, features, rows]: each row's weighted share of the coefficients' gradient."""
+        means = self.risk_set_means(state, x)
+        residuals = self.gradient(state)[:, None] * x.T
+        residuals += state.risk[:, None] * self._accumulated(means * state.jump[:, None])
+        total_mass = self.sets.over_tied_events(self.mass).clamp(min=TINY)[:, None]
+        slot_means = self.sets.over_tied_events(means * self.mass[:, None]) / total_mass
+        own = self.sets.at_events(slot_means) * self.event_weights[:, None]
+        return residuals.scatter_add_(-1, self.sets.events.expand_as(own), -own)
+
+    def differentiable(self, score: Tensor) -> Tensor:
+        """[draws]: the log likelihood, for autograd, from scores of any precision."""
+        with torch.no_grad():
+            state = self(score.double())
+            gradient = self.gradient(state).to(score.dtype)
+        return state.value + ((score - score.detach()) * gradient).sum(-1)
+
+
+def _aligned(per_event: Tensor, like: Tensor) -> Tensor:
+    return per_event if like.dim() == 2 else per_event[:, None]

@@ -1,0 +1,80 @@
+"""Sums over risk sets in time linear in the rows."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from ..data.sample import Sample
+
+
+def take(values: Tensor, index: Tensor) -> Tensor:
+    """`values[..., index]`, by the kernel that is fastest on the last axis."""
+    return values.gather(-1, index.expand(*values.shape[:-1], -1))
+
+
+def sum_by(values: Tensor, index: Tensor, size: int) -> Tensor:
+    """Sums along the last axis within each of `size` groups."""
+    return values.new_zeros(*values.shape[:-1], size).scatter_add_(-1, index.expand_as(values), values)
+
+
+def sum_by_stratum(values: Tensor, sample: Sample) -> Tensor:
+    """[..., rows] to [..., strata]."""
+    return values.sum(-1, keepdim=True) if sample.strata == 1 else sum_by(values, sample.stratum, sample.strata)
+
+
+def by_row(values: Tensor, stratum: Tensor) -> Tensor:
+    """[..., strata] to something that broadcasts as [..., rows]."""
+    return values if values.shape[-1] == 1 else take(values, stratum)
+
+
+def running_total(values: Tensor) -> Tensor:
+    """Cumulative sums along the last axis, with a leading zero."""
+    return pad(values, (1, 0)).cumsum_(-1)
+
+
+class RiskSets:
+    """Who is at risk at each *slot*: a distinct pair of stratum and event time, in ascending order.
+
+    Row i is at risk at the slots from `enter[i]` up to, but not including, `leave[i]`.
+    """
+
+    def __init__(self, sample: Sample) -> None:
+        events = sample.event.nonzero()[:, 0]
+        self.times, time_index = sample.exit[events].unique(return_inverse=True)
+        base = sample.stratum * (len(self.times) + 1)
+        self.keys, slot, self.tied = (base[events] + time_index).unique(return_inverse=True, return_counts=True)
+        self.slot, order = slot.sort(stable=True)
+        self.events = events[order]
+        self.has_ties = len(self.keys) < len(events)
+        self.leave = torch.searchsorted(self.keys, base + torch.searchsorted(self.times, sample.exit, right=True))
+        self.enter: Tensor | None = None
+        if sample.strata > 1 or bool((sample.entry > 0).any()):
+            # Those who open a stratum are at risk for events at that very time, as all are at time zero.
+            inclusive = (sample.entry == sample.exit) | (sample.entry == sample.follow_up[0][sample.stratum])
+            before, through = (torch.searchsorted(self.times, sample.entry, right=right) for right in (False, True))
+            self.enter = torch.searchsorted(self.keys, base + torch.where(inclusive, before, through))
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def over_rows_at_risk(self, values: Tensor) -> Tensor:
+        """[..., rows] to [..., slots]: the sum over each risk set."""
+        # Adding from the last slot back keeps the small late risk sets free of cancellation.
+        changes = sum_by(values, self.leave, len(self) + 1)
+        if self.enter is not None:
+            changes -= sum_by(values, self.enter, len(self) + 1)
+        return changes[..., 1:].flip(-1).cumsum_(-1).flip(-1)
+
+    def over_slots_at_risk(self, values: Tensor) -> Tensor:
+        """[..., slots] to [..., rows]: the sum over the slots at which each row is at risk."""
+        totals = running_total(values)
+        sums = take(totals, self.leave)
+        return sums if self.enter is None else sums.sub_(take(totals, self.enter))
+
+    def over_tied_events(self, values: Tensor) -> Tensor:
+        """[..., events] to [..., slots]."""
+        return sum_by(values, self.slot, len(self)) if self.has_ties else values
+
+    def at_events(self, values: Tensor) -> Tensor:
+        """[..., slots] to [..., events]."""
+        return take(values, self.slot) if self.has_ties else values

@@ -1,0 +1,1 @@
+"""The models: each joins a likelihood, layers and a solver."""

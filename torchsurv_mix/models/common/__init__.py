@@ -1,0 +1,1 @@
+"""What models share. Every other module of `models` is one model."""

@@ -1,0 +1,55 @@
+"""What a model declares: its options, its kind of draws, and how it is fitted."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import pandas as pd
+from torch import Tensor
+
+from ...data.draws import Draws, Kind, WeightMatrix
+from ...data.sample import Sample
+from ...errors import InputError
+from ...layers.hazards import Hazards
+from ...options import Options, count_or_times, option
+
+
+def bins_option() -> Any:
+    return option(None, count_or_times, "a number of bins at event-time quantiles, or the times between bins")
+
+
+@dataclass
+class Fitted:
+    """What fitting one cause gives.
+
+    `converged` has an entry a draw. `warnings` are for the reader of the results. `statistics` are single
+    facts, such as the log likelihood. A table named "coefficients" has `term`, `estimate` and `se`.
+    A model whose draws are not just those it was asked for, such as a sampler's chains, declares `draws`.
+    A sampler that is still under its cap gives `more`, which runs its chains as long again.
+    """
+
+    hazards: Hazards
+    converged: Tensor | None = None
+    warnings: list[str] = field(default_factory=list)
+    statistics: dict[str, float | int | str] = field(default_factory=dict)
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    draws: Draws | None = None
+    more: Callable[[], "Fitted"] | None = None
+
+
+@dataclass
+class Model(Options):
+    """A model with its options chosen. Subclasses declare options with `option`: the one place for defaults."""
+
+    kind: ClassVar[Kind]
+    default_draws: ClassVar[int] = 1000
+
+    def draws(self, asked: int | None) -> tuple[Kind, int]:
+        """The kind and number of draws to make."""
+        if asked == 0 and self.kind == "posterior":
+            raise InputError("'draws' cannot be 0 for this model: its estimate is the mean of its draws.")
+        return self.kind, self.default_draws if asked is None else asked
+
+    def fit(self, sample: Sample, weights: WeightMatrix) -> Fitted:
+        """Fit every draw for one cause: `sample.event` is 0 or 1."""
+        raise NotImplementedError

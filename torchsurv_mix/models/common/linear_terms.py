@@ -1,0 +1,36 @@
+"""Checks and tables shared by the models that have plain coefficients."""
+
+import pandas as pd
+from torch import Tensor
+
+from ...data.encoding import Encoding
+from ...data.sample import Sample
+from ...errors import listing
+from ...likelihoods.risk_sets import RiskSets
+from ...solvers.linear_cox import LinearCox
+from ...solvers.newton import refuse_collinear
+
+
+def check_identified(sample: Sample, sets: RiskSets, first: int = 0) -> None:
+    """Refuse the features from `first` on, which no penalty holds, if the data cannot tell them apart."""
+    x = sample.x[:, first:]
+    if x.shape[1]:
+        null = LinearCox(x, sets, "breslow", None, sample.weight[None]).information(x.new_zeros(1, x.shape[1]))
+        refuse_collinear(null[0], sample.encoding.terms[first:], float(sample.weight @ sample.event.double()))
+
+
+def coefficient_table(encoding: Encoding, estimate: Tensor, covariance: Tensor, unsettled: Tensor) -> pd.DataFrame:
+    """Coefficients for one unit of each column, or of its log. One that diverges has an infinite error."""
+    se = covariance.diagonal().sqrt().masked_fill(unsettled, float("inf"))
+    per_unit = {"estimate": estimate.cpu().numpy() / encoding.scales, "se": se.cpu().numpy() / encoding.scales}
+    return pd.DataFrame({"term": encoding.terms, **per_unit})
+
+
+def divergence_warnings(encoding: Encoding, unsettled: Tensor) -> list[str]:
+    names = [term for term, bad in zip(encoding.terms, unsettled.tolist(), strict=True) if bad]
+    if not names:
+        return []
+    return [
+        f"The coefficient of {listing(names)} diverges: it separates events from survivors, so its estimate "
+        "and every result that moves it are meaningless. Merge sparse levels or leave it out."
+    ]

@@ -1,0 +1,95 @@
+"""What the samplers share: their options, and chains that can be run on or interrupted."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Generic, Protocol, TypeVar
+
+from ...data.draws import Draws, Kind
+from ...options import Whole, option
+from ...runtime import progress
+from .base import Fitted, Model
+
+State = TypeVar("State")
+State_co = TypeVar("State_co", covariant=True)
+LEAST_KEPT = 2
+
+
+class Chains(Protocol[State_co]):
+    """All of a sampler's chains, side by side."""
+
+    def advance(self, sweeps: int) -> State_co:
+        """Run every chain on, and return a copy of what a draw needs."""
+
+
+def chains_option(default: int) -> Any:
+    return option(default, Whole(2, 1024), "chains, which share the draws")
+
+
+def warmup_option(default: int) -> Any:
+    return option(default, Whole(0, 10**7), "sweeps of each chain before the first draw")
+
+
+def thin_option(default: int) -> Any:
+    return option(default, Whole(1, 10**5), "sweeps between draws; it doubles while the estimands have not converged")
+
+
+def max_sweeps_option(default: int) -> Any:
+    return option(default, Whole(0, 10**8), "the cap: chains are not lengthened past this many sweeps after warm-up")
+
+
+@dataclass
+class SamplerModel(Model):
+    """Subclasses declare these four options again to give them their own defaults."""
+
+    kind = "posterior"
+
+    chains: int = chains_option(4)
+    warmup: int = warmup_option(200)
+    thin: int = thin_option(1)
+    max_sweeps: int = max_sweeps_option(4000)
+
+    def draws(self, asked: int | None) -> tuple[Kind, int]:
+        """Rounded up, so that the chains are equally long."""
+        kind, count = super().draws(asked)
+        return kind, -(-count // self.chains) * self.chains
+
+    def sampled(self, chains: Chains[State], build: Callable[[list[State], Draws], Fitted], draws: Draws) -> Fitted:
+        """Draw from warmed-up chains. `build` stacks the kept states, one whole chain after another."""
+        return _Run(self, chains, build, draws).first()
+
+
+class _Run(Generic[State]):
+    def __init__(
+        self, model: SamplerModel, chains: Chains[State], build: Callable[[list[State], Draws], Fitted], draws: Draws
+    ) -> None:
+        self.model, self.chains, self.build, self.draws = model, chains, build, draws
+        self.length, self.thin = -(-draws.count // model.chains), model.thin
+        self.kept: list[State] = []
+
+    def first(self) -> Fitted:
+        try:
+            for _ in progress(range(self.length), "Sampling"):
+                self.kept.append(self.chains.advance(self.thin))
+        except KeyboardInterrupt:
+            if len(self.kept) < LEAST_KEPT:
+                raise
+        return self._fitted()
+
+    def more(self) -> Fitted:
+        """Run as long again, and keep every other draw of the whole, so that their number stays the same."""
+        self.thin *= 2
+        earlier = self.kept[-1::-2][::-1]
+        later = [self.chains.advance(self.thin) for _ in progress(range(self.length - len(earlier)), "Sampling on")]
+        self.kept = earlier + later
+        return self._fitted()
+
+    def _fitted(self) -> Fitted:
+        chains, sweeps = self.model.chains, len(self.kept) * self.thin
+        draws = replace(self.draws, kind="posterior", count=chains * len(self.kept), chains=chains)
+        fitted = self.build(self.kept, draws)
+        fitted.draws, fitted.statistics["sweeps"] = draws, sweeps
+        if len(self.kept) < self.length:
+            fitted.statistics["interrupted"] = "yes"
+        elif 2 * sweeps <= self.model.max_sweeps and self.length > 1:
+            fitted.more = self.more
+        return fitted

@@ -1,0 +1,76 @@
+"""Linear Cox regression."""
+
+from dataclasses import dataclass
+from functools import partial
+from math import log
+
+import torch
+
+from ..data.draws import WeightMatrix
+from ..data.sample import Sample
+from ..layers.proportional import BaselineBuilder
+from ..layers.scores import LinearScore
+from ..likelihoods.risk_sets import RiskSets
+from ..options import OneOf, option
+from ..runtime import chunk_size, chunks, progress
+from ..solvers.linear_cox import LinearCox
+from ..solvers.newton import invert, maximise, refit, unobserved
+from ..solvers.sandwich import gradient_covariance
+from .common.base import Fitted, Model
+from .common.linear_terms import check_identified, coefficient_table, divergence_warnings
+
+
+def ties_option() -> str:
+    return option("efron", OneOf("efron", "breslow"), "the likelihood of tied event times: efron or breslow")
+
+
+@dataclass
+class Cox(Model):
+    kind = "bootstrap"
+
+    ties: str = ties_option()
+    robust: bool | None = option(
+        None, OneOf(True, False), "sandwich standard errors; by default with weights, clusters or a design"
+    )
+
+    def fit(self, sample: Sample, weights: WeightMatrix) -> Fitted:
+        sets, x = RiskSets(sample), sample.x
+        check_identified(sample, sets)
+        objective_for = partial(LinearCox, x, sets, self.ties, None)
+        objective = objective_for(sample.weight[None])
+        full = maximise(objective, x.new_zeros(1, x.shape[1]))
+        state, inverse = objective.state(full.parameters), invert(objective.information(full.parameters))
+
+        baseline = BaselineBuilder(sample, sets)
+        baseline.add(objective.likelihood.increments(state), state.shift)
+        coefficients, converged = [full.parameters], [full.converged]
+        size = chunk_size(max(len(sample), x.shape[1] ** 2), sample.device, cpu_scale=2)
+        for draws in progress(chunks(len(weights), size, start=1), "Fitting replicates"):
+            chunk = weights[draws]
+            solution = refit(objective_for, chunk, full.parameters, inverse, x.numel())
+            replicates = objective_for(chunk)
+            fitted = replicates.state(solution.parameters)
+            baseline.add(replicates.likelihood.increments(fitted), fitted.shift)
+            coefficients.append(solution.parameters)
+            converged.append(~((solution.unsettled | unobserved(sample, chunk)) & ~full.unsettled).any(-1))
+
+        covariance = inverse[0]
+        robust = not sample.design.simple if self.robust is None else self.robust
+        if robust:
+            residuals = objective.likelihood.score_residuals(state, x)[0]
+            covariance = covariance @ gradient_covariance(residuals, sample) @ covariance
+        # Weights were rescaled to mean one; the likelihood is reported for the weights as given.
+        scale, events = sample.design.mean_weight, float(objective.likelihood.event_weights.sum())
+        return Fitted(
+            baseline.hazards(LinearScore(torch.cat(coefficients))),
+            torch.cat(converged),
+            divergence_warnings(sample.encoding, full.unsettled[0]),
+            {
+                "log_likelihood": scale * (float(state.value) - events * log(scale)),
+                "standard_errors": "robust" if robust else "model-based",
+            },
+            {"coefficients": coefficient_table(sample.encoding, full.parameters[0], covariance, full.unsettled[0])},
+        )
+
+
+MODEL = Cox

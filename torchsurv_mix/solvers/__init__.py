@@ -1,0 +1,1 @@
+"""Optimisers that fit many draws at once."""

@@ -1,0 +1,133 @@
+"""Newton and quasi-Newton ascent on many concave objectives at once."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from ..data.sample import Sample
+from ..errors import InputError, listing
+from ..runtime import chunk_size, chunks
+
+# Ascent stops when the step is under about this many standard errors.
+EXACT, REPLICATE = 1e-7, 1e-5
+QUASI_NEWTON_STEPS = 16
+NEWTON_STEPS = 60
+# Where the likelihood has flattened but the step is still this long, the maximum is at infinity.
+DIVERGING_STEP = 1e-2
+LONGEST_STEP = 5.0
+
+
+class Objective(Protocol):
+    """One concave function a draw, of parameters [draws, parameters] on standardised scales."""
+
+    def __call__(self, parameters: Tensor) -> tuple[Tensor, Tensor]:
+        """The values [draws] and their gradients."""
+
+    def information(self, parameters: Tensor) -> Tensor:
+        """[draws, parameters, parameters]: minus the Hessian, or its expectation."""
+
+
+@dataclass
+class Solution:
+    """`unsettled` [draws, parameters] marks parameters that diverge or had not converged."""
+
+    parameters: Tensor
+    unsettled: Tensor
+
+    @property
+    def converged(self) -> Tensor:
+        return ~self.unsettled.any(-1)
+
+
+def invert(information: Tensor) -> Tensor:
+    """The inverse, with just enough on the diagonal that a flat direction gets no step."""
+    diagonal = information.diagonal(dim1=-2, dim2=-1).abs()
+    floor = 1e-13 * diagonal + 1e-15 * diagonal.amax(-1, keepdim=True).clamp(min=1)
+    return torch.linalg.inv_ex(information + torch.diag_embed(floor))[0].nan_to_num_(0, 0, 0)
+
+
+def maximise(
+    objective: Objective, start: Tensor, *, tolerance: float = EXACT, inverse: Tensor | None = None
+) -> Solution:
+    """Newton's method with step halving or, given a first `inverse` information, BFGS.
+
+    Each draw keeps its own step length and stops on its own, so its answer does not depend on its batch.
+    """
+    exact = inverse is None
+    parameters = start.clone()
+    value, gradient = objective(parameters)
+    length = torch.ones_like(value)
+    for remaining in range(NEWTON_STEPS if exact else QUASI_NEWTON_STEPS, -1, -1):
+        if exact or inverse is None:
+            inverse = invert(objective.information(parameters))
+        step = (inverse @ gradient[..., None])[..., 0]
+        moving = ~((step * gradient).sum(-1).abs() < tolerance**2)
+        if not remaining or not moving.any():
+            break
+        reach = LONGEST_STEP + parameters.abs().amax(-1)
+        move = step * (length * moving * (reach / step.abs().amax(-1)).clamp(max=1))[:, None]
+        new_value, new_gradient = objective(parameters + move)
+        better = (new_value >= value - 1e-12 * value.abs()) & new_gradient.isfinite().all(-1)
+        if not exact:
+            inverse = _bfgs_update(inverse, move, gradient - new_gradient)
+        parameters = torch.where(better[:, None], parameters + move, parameters)
+        value, gradient = (torch.where(better, new_value, value), torch.where(better[:, None], new_gradient, gradient))
+        length = torch.where(better, 1.0, length / 4)
+    size = step.abs()
+    unsettled = (size > DIVERGING_STEP) | (moving[:, None] & ~(size < 0.1 * size.amax(-1, keepdim=True)))
+    return Solution(parameters, unsettled)
+
+
+def _bfgs_update(inverse: Tensor, move: Tensor, change: Tensor) -> Tensor:
+    move, change = move[..., None], change[..., None]
+    curvature = move.mT @ change
+    scale = torch.where(curvature > 0, 1 / curvature, 0.0)
+    pulled = inverse @ change
+    half = scale * (0.5 * (1 + scale * (change.mT @ pulled)) * move - pulled) @ move.mT
+    return torch.where(curvature > 0, inverse + half + half.mT, inverse)
+
+
+def refit(
+    objective_for: Callable[[Tensor], Objective], weights: Tensor, full: Tensor, inverse: Tensor, elements: int
+) -> Solution:
+    """Fit each row of `weights`, from the full-data fit and its inverse information.
+
+    Most draws settle without a Hessian of their own. The rest go on by Newton's method, which takes
+    `elements` array elements a draw.
+    """
+    solution = maximise(objective_for(weights), full.expand(len(weights), -1), tolerance=REPLICATE, inverse=inverse)
+    stragglers = (~solution.converged).nonzero()[:, 0]
+    for chunk in chunks(len(stragglers), chunk_size(elements, weights.device, cpu_scale=16)):
+        draws = stragglers[chunk]
+        again = maximise(objective_for(weights[draws]), solution.parameters[draws], tolerance=REPLICATE)
+        solution.parameters[draws], solution.unsettled[draws] = again.parameters, again.unsettled
+    return solution
+
+
+def unobserved(sample: Sample, weights: Tensor) -> Tensor:
+    """[draws, features]: indicators that are constant in a draw, which so says nothing of their effects."""
+    found = torch.zeros(len(weights), sample.x.shape[1], dtype=torch.bool, device=sample.device)
+    rare, rows = sample.rare_indicators
+    if len(rare):
+        found[:, rare] = weights @ rows == 0
+    return found
+
+
+def refuse_collinear(information: Tensor, terms: list[str], spread: float) -> None:
+    """Raise if `information` leaves a combination of terms undetermined. `spread` is its usual diagonal."""
+    diagonal = information.diagonal()
+    flat = diagonal <= 1e-11 * spread
+    if flat.any():
+        names = [term for term, bad in zip(terms, flat.tolist(), strict=True) if bad]
+        raise InputError(
+            f"{listing(names)} does not vary among the rows at risk together, within strata, so its effect "
+            "cannot be estimated. Leave it out."
+        )
+    values, vectors = torch.linalg.eigh(information / (diagonal[:, None] * diagonal).sqrt())
+    involved = vectors[:, values < 1e-10].square().sum(1) > 1e-8
+    if involved.any():
+        names = [term for term, bad in zip(terms, involved.tolist(), strict=True) if bad]
+        raise InputError(f"The terms {listing(names)} are collinear in the analysed rows. Leave one of them out.")

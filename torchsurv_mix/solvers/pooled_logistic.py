@@ -1,0 +1,62 @@
+"""Pooled logistic regression, as an objective for the Newton solver."""
+
+import torch
+from torch import Tensor
+
+from ..data.sample import Sample
+from ..likelihoods.discrete import DiscreteLikelihood
+from ..likelihoods.risk_sets import by_row, sum_by, sum_by_stratum, take
+
+# Keeps the intercept of a bin with no events, or no survivors, finite without moving any other.
+INTERCEPT_PRECISION = 1e-7
+
+
+def crude_intercepts(sample: Sample, likelihood: DiscreteLikelihood, weights: Tensor, score: Tensor) -> Tensor:
+    """[draws, bins, strata]: rough log odds, from events over time at risk, shrunk by half an event."""
+    bins = len(likelihood.share)
+    cell = likelihood.event_bins * sample.strata + sample.stratum[likelihood.events]
+    events = sum_by(take(weights, likelihood.events), cell, bins * sample.strata).view(-1, bins, sample.strata)
+    risks = weights * score.exp()
+    at_risk = torch.stack([sum_by_stratum(risk * likelihood.share, sample) for risk in risks])
+    pooled = (events.sum(-1, keepdim=True) + 0.5) / (at_risk.sum(-1, keepdim=True) + 1)
+    chance = (events + 0.5) / (at_risk + 0.5 / pooled)
+    return chance.log() - (1 - chance).clamp(min=0.2).log()
+
+
+class PooledLogistic:
+    """Parameters are the coefficients, then an intercept for each bin and stratum."""
+
+    def __init__(self, sample: Sample, likelihood: DiscreteLikelihood, weights: Tensor) -> None:
+        self.sample, self.likelihood, self.weights = sample, likelihood, weights
+
+    def split(self, parameters: Tensor) -> tuple[Tensor, Tensor]:
+        features = self.sample.x.shape[1]
+        return parameters[:, :features], parameters[:, features:].unflatten(1, (-1, self.sample.strata))
+
+    def logits(self, parameters: Tensor) -> Tensor:
+        coefficients, intercepts = self.split(parameters)
+        return (coefficients @ self.sample.x.T)[:, None] + by_row(intercepts, self.sample.stratum)
+
+    def __call__(self, parameters: Tensor) -> tuple[Tensor, Tensor]:
+        value, slope = self.likelihood(self.logits(parameters))
+        slope *= self.weights[:, None]
+        intercepts = self.split(parameters)[1].flatten(1)
+        pull = INTERCEPT_PRECISION * intercepts
+        gradient = torch.cat([slope.sum(1) @ self.sample.x, sum_by_stratum(slope, self.sample).flatten(1) - pull], 1)
+        return (value * self.weights).sum(-1) - 0.5 * (pull * intercepts).sum(-1), gradient
+
+    def information(self, parameters: Tensor) -> Tensor:
+        x = self.sample.x
+        curvature = self.likelihood.information(self.logits(parameters)) * self.weights[:, None]
+        cross = torch.stack([sum_by_stratum(curvature * feature, self.sample).flatten(1) for feature in x.T], 1)
+        own = torch.diag_embed(sum_by_stratum(curvature, self.sample).flatten(1) + INTERCEPT_PRECISION)
+        slopes = (curvature.sum(1, keepdim=True) * x.T) @ x
+        return torch.cat([torch.cat([slopes, cross], 2), torch.cat([cross.mT, own], 2)], 1)
+
+    def coefficient_influence(self, parameters: Tensor, inverse: Tensor) -> Tensor:
+        """[features, rows]: each row's pull on the first draw's coefficients, given its `inverse` information."""
+        x, stratum = self.sample.x, self.sample.stratum
+        slope = self.likelihood(self.logits(parameters))[1][0] * self.weights[0]
+        on_slopes, on_intercepts = self.split(inverse[: x.shape[1]])
+        through_intercepts = torch.stack([(intercepts[:, stratum] * slope).sum(0) for intercepts in on_intercepts])
+        return on_slopes @ (slope.sum(0) * x.T) + through_intercepts

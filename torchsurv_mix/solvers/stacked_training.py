@@ -1,0 +1,72 @@
+"""The LightningModule that trains a stack of networks, each on its own weights."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import pytorch_lightning as pl
+import torch
+from torch import Tensor, nn
+
+# Gives each draw's log likelihood on a minibatch: of its training rows, and of its stopping rows.
+Minibatch = Callable[[], tuple[Tensor, Tensor]]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    epochs: int
+    patience: int
+    learning_rate: float
+
+
+class StackedTraining(pl.LightningModule):
+    """Adam on the sum of the draws' penalised losses, which leaves the draws independent.
+
+    Each draw keeps the parameters at which its stopping rows did best, and stops once `patience`
+    epochs bring nothing better. Every buffer of `stack` is trained, and has draws as its first axis.
+    """
+
+    def __init__(
+        self, stack: nn.Module, minibatches: Sequence[Minibatch], penalty: Callable[[], Tensor], schedule: Schedule
+    ) -> None:
+        super().__init__()
+        self.stack, self.minibatches, self.penalty, self.schedule = stack, minibatches, penalty, schedule
+        self.automatic_optimization = False
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        self.trained = [tensor.requires_grad_() for tensor in self.stack.buffers()]
+        self.best = [tensor.detach().clone() for tensor in self.trained]
+        self.epoch_score = self.best[0].new_zeros(len(self.best[0]), dtype=torch.float64)
+        self.best_score = torch.full_like(self.epoch_score, -torch.inf)
+        self.best_epoch = torch.zeros_like(self.epoch_score)
+        # Steps over minibatches are noisier and more numerous.
+        rate = self.schedule.learning_rate / len(self.minibatches) ** 0.5
+        self.adam = torch.optim.Adam(self.trained, lr=rate, betas=(0.9, 0.99), fused=True)
+        return self.adam
+
+    def training_step(self, step: int) -> None:
+        epoch, batch = divmod(step, len(self.minibatches))
+        training, stopping = self.minibatches[batch]()
+        self.epoch_score += stopping
+        if batch == len(self.minibatches) - 1:
+            self._end_epoch(epoch)
+        self.adam.zero_grad()
+        (self.penalty().sum() / len(self.minibatches) - training.sum()).backward()
+        self.adam.step()
+
+    @torch.no_grad()
+    def _end_epoch(self, epoch: int) -> None:
+        patience = self.schedule.patience
+        better = (self.epoch_score >= self.best_score) & (epoch - self.best_epoch <= patience)
+        self.best_score = torch.where(better, self.epoch_score, self.best_score)
+        self.best_epoch.masked_fill_(better, epoch)
+        for best, current in zip(self.best, self.trained, strict=True):
+            torch.where(better.view(-1, *[1] * (best.dim() - 1)), current, best, out=best)
+        self.epoch_score = torch.zeros_like(self.epoch_score)
+        # Asking costs a GPU a synchronisation, so it is done now and then.
+        if epoch % 5 == 0 and bool((epoch - self.best_epoch >= patience).all()):
+            self.trainer.should_stop = True
+
+    def on_train_end(self) -> None:
+        for best, current in zip(self.best, self.trained, strict=True):
+            current.requires_grad_(False).copy_(best)
+            current.grad = None
