@@ -1,14 +1,19 @@
 """Hazards that are constant within each time bin."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
 from ..data.bins import bin_of, time_in_bins
 from ..data.encoding import Profiles
+from ..likelihoods.probit import probit_hazard
 from ..parts import EVERY_DRAW
 from .hazards import Hazards
 from .scores import Score
+
+BIN_HAZARDS: dict[str, Callable[[Tensor], Tensor]] = {"logit": softplus, "probit": probit_hazard}
 
 
 def time_basis(positions: Tensor, channels: int) -> Tensor:
@@ -20,7 +25,7 @@ def time_basis(positions: Tensor, channels: int) -> Tensor:
 class BinnedHazards(Hazards):
     """A bin's predictor is baseline[draw, stratum, bin] + sum_c score_c(x) basis[c, bin].
 
-    With `link="logit"` it is the log odds of an event in the bin, whose hazard is then
+    With `link="logit"` or `"probit"` it gives the chance p of an event in the bin, whose hazard is then
     -log(1 - p) / width. With `link="log"` it is the log hazard.
     """
 
@@ -42,16 +47,16 @@ class BinnedHazards(Hazards):
     def log_hazard(self, profiles: Profiles, times: Tensor, draws: slice = EVERY_DRAW) -> Tensor:
         bins = bin_of(self.edges, times)
         predictor = self._predictor(profiles, bins, draws)
-        if self.link == "logit":
-            predictor = softplus(predictor.clamp_(min=-700)).log_() - self.edges.diff()[bins].log()
+        if self.link != "log":
+            predictor = BIN_HAZARDS[self.link](predictor.clamp_(min=-700)).log_() - self.edges.diff()[bins].log()
         return predictor[..., None]
 
     def cumulative_hazard(self, profiles: Profiles, times: Tensor, draws: slice = EVERY_DRAW) -> Tensor:
         reached = slice(int(bin_of(self.edges, times).max()) + 1)
         spent = time_in_bins(self.edges, torch.zeros_like(times), times)
         predictor = self._predictor(profiles, reached, draws)
-        if self.link == "logit":
-            return (softplus(predictor) @ (spent / self.edges.diff())[:, reached].T)[..., None]
+        if self.link != "log":
+            return (BIN_HAZARDS[self.link](predictor) @ (spent / self.edges.diff())[:, reached].T)[..., None]
         return (predictor.clamp_(max=600).exp_() @ spent[:, reached].T)[..., None]
 
     @property
