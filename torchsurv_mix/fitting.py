@@ -22,6 +22,8 @@ from .settling import sample_until_settled
 
 # Rank correlations of more subjects than this are taken on an even sample of them.
 CORRELATION_SUBJECTS = 50_000
+# The table has a line for each pair, so it stops at this many exposures.
+CORRELATED_EXPOSURES = 200
 
 
 def fit(
@@ -32,7 +34,7 @@ def fit(
     device: str | torch.device = "auto",
     **options: Any,
 ) -> Fit:
-    """Fit a model to the cohort's complete rows.
+    """Fit a model to the cohort's complete rows. A forest also keeps those with empty predictors.
 
     Args:
         model: a name from `torchsurv_mix.MODELS`. Further keywords are its options.
@@ -46,6 +48,8 @@ def fit(
     chosen = model_class(model).configured(f"model {model!r}", options)
     kind, count = chosen.draws(None if draws is None else whole_number("draws", draws, 0, MOST_DRAWS))
     seed = whole_number("seed", seed, 0, 2**63 - 1)
+    if chosen.keeps_gaps:
+        cohort = cohort.keeping_gaps()
     sample = Sample.from_cohort(cohort, resolve_device(device))
     if kind == "bootstrap" and sample.design.survey:
         kind = "survey"
@@ -111,6 +115,8 @@ def _described(
         "seed": draws.seed,
         **fitted.statistics,
     }
+    if len(sample.encoding.exposures) > CORRELATED_EXPOSURES:
+        statistics["correlations"] = f"of the first {CORRELATED_EXPOSURES} exposures"
     tables = {"exclusions": cohort.exclusions(), "correlations": _correlations(sample, exposures), **fitted.tables}
     if failed:
         tables["unconverged"] = pd.DataFrame({"draw": failed})
@@ -144,11 +150,14 @@ def _joined(by_cause: dict[str, Fitted]) -> Fitted:
 
 def _correlations(sample: Sample, values: np.ndarray) -> pd.DataFrame:
     """Spearman correlations between the exposures that have an order, over subjects' first rows."""
-    exposures = sample.encoding.exposures
+    exposures = sample.encoding.exposures[:CORRELATED_EXPOSURES]
     ordered = [index for index, exposure in enumerate(exposures) if len(exposure.levels) <= 2]
     names = np.array([exposures[index].name for index in ordered], dtype=object)
     ranks = pd.DataFrame(values[:: -(-len(values) // CORRELATION_SUBJECTS), ordered]).rank().to_numpy()
-    ranks = ranks - ranks.mean(0)
-    ranks /= np.linalg.norm(ranks, axis=0).clip(min=1e-300)
+    known = ~np.isnan(ranks)
+    ranks = np.where(known, ranks - (known.sum(0) + 1) / 2, 0)
+    # Each pair is scaled over the subjects who have both.
+    squares = np.square(ranks).T @ known
+    correlation = ranks.T @ ranks / np.sqrt(squares * squares.T).clip(min=1e-300)
     pairs = {"exposure": names.repeat(len(names)), "other": np.tile(names, len(names))}
-    return pd.DataFrame(pairs | {"correlation": (ranks.T @ ranks).ravel()})
+    return pd.DataFrame(pairs | {"correlation": correlation.ravel()})

@@ -1,13 +1,13 @@
 """The user's table, checked, with a mask over the rows that cannot be analysed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..errors import InputError
+from ..errors import InputError, listing
 from . import columns
 from .encoding import modelled_numbers
 from .outcome import check_subject_rows, event_codes, follow_up
@@ -118,6 +118,13 @@ class Cohort:
         """A mask of the rows that a fit analyses."""
         return ~np.logical_or.reduce([np.zeros(len(self), dtype=bool), *self.left_out.values()])
 
+    def keeping_gaps(self) -> "Cohort":
+        """The same cohort for a model that can use rows with empty exposures or covariates."""
+        roles = self.roles
+        needed = {roles.entry, roles.id, roles.weights, roles.cluster, roles.design_strata}
+        allowed = {(name, "missing") for name in roles.predictors if name not in needed}
+        return replace(self, left_out={key: mask for key, mask in self.left_out.items() if key not in allowed})
+
     def exclusions(self) -> pd.DataFrame:
         """Rows left out, by column and reason. A row with several gaps counts under each."""
         lines = [(name, reason, int(mask.sum())) for (name, reason), mask in self.left_out.items()]
@@ -127,22 +134,22 @@ class Cohort:
         complete = self.complete
         return (
             f"Cohort({len(self):,} rows, {complete.sum():,} complete with "
-            f"{(self.event[complete] > 0).sum():,} events; exposures {self.roles.exposures}; "
-            f"covariates {self.roles.covariates})"
+            f"{(self.event[complete] > 0).sum():,} events; exposures [{listing(self.roles.exposures)}]; "
+            f"covariates [{listing(self.roles.covariates)}])"
         )
 
 
 def _predictor_values(used: dict[str, pd.Series], roles: Roles) -> tuple[np.ndarray, dict[str, list[str]]]:
     values = np.empty((len(used[roles.time]), len(roles.predictors)), order="F")
-    levels = {}
+    levels, log, categorical = {}, set(roles.log), set(roles.categorical)
     for index, name in enumerate(roles.predictors):
-        if name in roles.log and name in roles.categorical:
+        if name in log and name in categorical:
             raise InputError(f"Column {name!r} is in 'log' and in 'categorical'. It can be only one.")
-        if name not in roles.log and (name in roles.categorical or columns.is_categorical(used[name])):
+        if name not in log and (name in categorical or columns.is_categorical(used[name])):
             codes, levels[name] = columns.levels(used[name])
             values[:, index] = np.where(codes < 0, np.nan, codes)
         else:
-            values[:, index] = modelled_numbers(used[name], name in roles.log)
+            values[:, index] = modelled_numbers(used[name], name in log)
     return values, levels
 
 

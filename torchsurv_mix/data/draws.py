@@ -11,18 +11,22 @@ from ..errors import whole_number
 from ..runtime import chunks
 from .sample import Sample
 
-Kind = Literal["bootstrap", "survey", "bag", "posterior", "fold"]
-FULL_FIT_FIRST = ("bootstrap", "survey", "fold")
+Kind = Literal["bootstrap", "survey", "bag", "little_bags", "posterior", "fold"]
+FULL_FIT_FIRST = ("bootstrap", "survey", "fold", "little_bags")
 MOST_DRAWS = 100_000
+# A little bag's draw lies this share of the way from the whole ensemble to the bag, as in Fay's replicates.
+# No draw is then left without events.
+BAG_SHARE = 0.5
 
 
 @dataclass(frozen=True)
 class Draws:
-    """`count` draws of one kind. Refits of the first three kinds follow the full-data fit, at index 0.
+    """`count` draws of one kind. Refits of the first four kinds follow the full-data fit, at index 0.
 
     - bootstrap: refits to resampled units.
     - survey: Rao-Wu replicates, with the design's degrees of freedom.
     - fold: refits that each leave out a share of the units. They never make intervals.
+    - little_bags: parts of an ensemble, which comes first. Each two in turn were fitted to one half of the units.
     - bag: members of an ensemble, each on resampled units. Their mean is the estimate.
     - posterior: draws from `chains` chains, one chain after another. Their mean is the estimate.
     """
@@ -102,6 +106,9 @@ class WeightMatrix:
         unperturbed = self.draws.kind == "posterior" and self.sample.design.simple
         if unperturbed or (self.draws.first and draws.indices(len(self))[1] == 1):
             return self.sample.weight.expand(len(index), -1)
+        if self.draws.kind == "little_bags":
+            tilt = (2.0 * self.halves(index // 2) - 1).double() * (index >= 0)[:, None]
+            return (1 + BAG_SHARE * tilt) * self.sample.weight
         if self.draws.kind == "fold":
             return (self.folds() != index[:, None]) * self.sample.weight
         weights = self.resampled(index)
@@ -127,6 +134,18 @@ class WeightMatrix:
         counts = weight.new_zeros(len(index), design.units)
         counts.scatter_add_(1, picks, weight.new_ones(1).expand_as(picks))
         return counts.gather(1, sample.unit.expand(len(index), -1)).mul_(weight)
+
+    def halves(self, index: Tensor) -> Tensor:
+        """[index, rows]: who is in each of these half-samples, which take half of each design stratum's units."""
+        sample = self.sample
+        sizes = torch.tensor(sample.design.sizes, device=sample.device)
+        stratum = torch.repeat_interleave(sizes)
+        bits = uniform_bits(self.draws.seed, index, len(stratum) + len(sizes))
+        order = (bits[:, : len(stratum)] + (stratum << 31)).argsort(stable=True)
+        # An odd unit is in or out at random.
+        ends = sizes.cumsum(0) - sizes + (sizes + bits[:, len(stratum) :] % 2) // 2
+        early = torch.arange(len(stratum), device=sample.device) < ends[:, stratum]
+        return torch.empty_like(early).scatter_(1, order, early)[:, sample.unit]
 
     def folds(self) -> Tensor:
         """The fold that leaves out each row. Units with events are shared out evenly."""

@@ -120,11 +120,20 @@ class Encoding:
     def scales(self) -> np.ndarray:
         return np.array([self.predictors[owner].scale for owner in self.owners])
 
+    @cached_property
+    def first_features(self) -> list[int]:
+        """The position of each predictor's first feature."""
+        return np.searchsorted(self.owners, np.arange(len(self.predictors))).tolist()
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {predictor.name: index for index, predictor in enumerate(self.predictors)}
+
     def exposure_index(self, name: str) -> int:
-        names = [exposure.name for exposure in self.exposures]
-        if name not in names:
-            raise unknown("exposure", name, names)
-        return names.index(name)
+        index = self.positions.get(name) if isinstance(name, str) else None
+        if index is None or not self.predictors[index].exposure:
+            raise unknown("exposure", name, [exposure.name for exposure in self.exposures])
+        return index
 
     def values(self, frame: pd.DataFrame, *, exposures: bool = True) -> np.ndarray:
         """[rows, predictors], NaN where empty. With `exposures=False` those are zero and not needed."""
@@ -146,8 +155,9 @@ class Encoding:
         x = values[:, self.owners[: len(centre)]]
         for index, predictor in enumerate(predictors):
             if predictor.levels:
-                first = self.owners.index(index)
-                x[:, first : first + len(predictor.centre)] = values[:, [index]] == np.arange(1, len(predictor.levels))
+                first, codes = self.first_features[index], values[:, [index]]
+                indicators = codes == np.arange(1, len(predictor.levels))
+                x[:, first : first + len(predictor.centre)] = np.where(np.isnan(codes), np.nan, indicators)
         return np.ascontiguousarray((x - centre) / self.scales[: len(centre)])
 
     def profiles(self, values: np.ndarray, stratum: np.ndarray, device: torch.device) -> Profiles:

@@ -60,11 +60,12 @@ class Roles:
                 if name in taken:
                     raise InputError(f"Column {name!r} is in '{taken[name]}' and in '{role}'. List it once.")
                 taken[name] = role
+        predictors, inputs = set(self.predictors), set(self.inputs)
         for name in self.log:
-            if name not in self.predictors:
+            if name not in predictors:
                 raise unknown("exposure or covariate in 'log':", name, self.predictors)
         for name in self.categorical:
-            if name not in self.inputs:
+            if name not in inputs:
                 raise unknown("exposure or covariate in 'categorical':", name, self.predictors)
 
     @property

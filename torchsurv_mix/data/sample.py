@@ -49,6 +49,7 @@ class Sample:
 
     A row is at risk on (entry, exit], or at that instant if the two are equal. `event` is 0 for
     censored and k for the k-th cause. `weight` has mean one. `source` is the row's place in the cohort.
+    `x` is NaN where a value is empty, which only a model that keeps such rows will meet.
     """
 
     encoding: Encoding
@@ -72,7 +73,8 @@ class Sample:
         # Sorting by content gives every row order the same fit, random draws included.
         mean_weight = float(weight.mean())
         weight = weight / mean_weight
-        fingerprint = x @ np.sqrt(np.arange(2.0, x.shape[1] + 2)) + np.pi * weight + np.e * cohort.event[rows]
+        filled = np.where(np.isnan(x), np.euler_gamma, x) if np.isnan(x).any() else x
+        fingerprint = filled @ np.sqrt(np.arange(2.0, x.shape[1] + 2)) + np.pi * weight + np.e * cohort.event[rows]
         order = np.lexsort((fingerprint, -cohort.entry[rows], -cohort.exit[rows], -stratum))
         rows = rows[order]
         unit, sizes = _units(cohort, rows)
@@ -172,14 +174,17 @@ def _observed(codes: np.ndarray, levels: list[str]) -> tuple[np.ndarray, list[st
 
 
 def _encode(cohort: Cohort, rows: np.ndarray) -> tuple[Encoding, np.ndarray, np.ndarray]:
-    roles, predictors = cohort.roles, []
+    roles, predictors, log = cohort.roles, [], set(cohort.roles.log)
     values = np.empty((len(rows), len(roles.predictors)), order="F")
     for index, name in enumerate(roles.predictors):
         values[:, index], levels = cohort.values[rows, index], cohort.levels.get(name, [])
+        known = ~np.isnan(values[:, index])
+        if not known.any():
+            raise InputError(f"Column {name!r} is empty in the analysed rows. Leave it out.")
         if levels:
-            values[:, index], levels = _observed(values[:, index].astype(np.int64), levels)
+            values[known, index], levels = _observed(values[known, index].astype(np.int64), levels)
         exposure = index < len(roles.exposures)
-        predictors.append(fit_predictor(name, values[:, index], levels, exposure, name in roles.log))
+        predictors.append(fit_predictor(name, values[known, index], levels, exposure, name in log))
     stratum, strata = _observed(cohort.stratum[rows], cohort.levels[""])
     return Encoding(predictors, roles.strata, strata), values, stratum
 

@@ -14,7 +14,7 @@ from ..data.draws import Draws, WeightMatrix
 from ..data.encoding import Encoding, Profiles
 from ..data.roles import Roles, as_list
 from ..errors import InputError, unknown, warn
-from ..layers.hazards import Hazards
+from ..layers.hazards import CauseSpecificHazards, Hazards
 from ..likelihoods.risk_sets import take
 from .grids import Grids
 from .intervals import summarise
@@ -68,6 +68,13 @@ class Analysis:
         """Whether subjects differ in anything but their exposures."""
         return bool(self.roles.covariates) or len(self.encoding.strata) > 1
 
+    def usable(self, values: np.ndarray, stratum: np.ndarray) -> np.ndarray:
+        """A mask of the rows that the model can predict for. A forest needs no value but the stratum."""
+        parts = self.hazards.by_cause if isinstance(self.hazards, CauseSpecificHazards) else [self.hazards]
+        if all(getattr(part, "takes_gaps", False) for part in parts):
+            return stratum >= 0
+        return ~np.isnan(values).any(1) & (stratum >= 0)
+
     def cause_index(self, cause: object) -> int:
         if cause is None:
             return 0
@@ -94,9 +101,10 @@ class Analysis:
     ) -> tuple[Tensor, int]:
         """[draws, settings]: `measure` averaged over covariates, and how many subjects were averaged."""
         population = self._population(measure, frame, headline)
-        distinct, which = np.unique(settings, axis=0, return_inverse=True)
+        which = pd.factorize(np.array([setting.tobytes() for setting in settings + 0.0], dtype=object))[0]
+        distinct = settings[np.unique(which, return_index=True)[1]]
         means = population.average(measure, self._features(distinct), len(self.draws))
-        return means[:, torch.as_tensor(which.ravel(), device=self.device)], population.subjects
+        return means[:, torch.as_tensor(which, device=self.device)], population.subjects
 
     def _features(self, settings: np.ndarray) -> Tensor:
         return torch.as_tensor(self.encoding.features(settings), device=self.device)
@@ -147,7 +155,7 @@ class Analysis:
         if roles.weights and roles.weights in frame:
             weights = numbers(column(frame, roles.weights))
             refuse_rows(frame[roles.weights], weights < 0, "is negative", "Sampling weights must be zero or more.")
-        usable = ~np.isnan(values).any(1) & (stratum >= 0) & (weights > 0)
+        usable = self.usable(values, stratum) & (weights > 0)
         if not usable.any():
             raise InputError("'population' has no complete row.")
         if not usable.all():

@@ -166,7 +166,7 @@ def joint_response(question: Question, exposures: Sequence[str] | None, quantile
     levels = as_list(JOINT_QUANTILES if quantiles is None else quantiles)
     if not levels:
         raise InputError("'quantiles' is empty. Give at least one, or leave it out.")
-    settings = np.array([grids.jointly_at(grids.indices(exposures), level) for level in levels])
+    settings = np.array([grids.jointly_at(grids.together(exposures), level) for level in levels])
     return _curve(question, {"quantile": levels}, settings, grids.reference.centre)
 
 

@@ -14,6 +14,9 @@ from .reference import Reference
 End = float | Mapping[str, Any]
 CURVE_POINTS = 21
 CURVE_RANGE = (0.05, 0.95)
+# Each line of a table holds a value of every exposure, so a line for each of many is quadratic work.
+MOST_UNNAMED_CURVES = 200
+MOST_CONTRAST_VALUES = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,17 @@ class Grids:
     reference: Reference
 
     def indices(self, names: str | Sequence[str] | None) -> list[int]:
+        """The exposures that each get a curve."""
+        count = len(self.encoding.exposures)
+        if names is None and count > MOST_UNNAMED_CURVES:
+            raise InputError(
+                f"A curve for each of {count:,} exposures is past the limit of {MOST_UNNAMED_CURVES}. "
+                "Name those you want in 'exposure'."
+            )
+        return self.together(names)
+
+    def together(self, names: str | Sequence[str] | None) -> list[int]:
+        """The named exposures, or all of them."""
         if names is None:
             return list(range(len(self.encoding.exposures)))
         indices = [self.encoding.exposure_index(name) for name in as_list(names)]
@@ -48,8 +62,14 @@ class Grids:
         """The joint contrast, then each exposure's."""
         named = [name for end in (low, high) if isinstance(end, Mapping) for name in end]
         by_value = isinstance(low, Mapping) or isinstance(high, Mapping)
-        given = sorted(self.indices(list(dict.fromkeys(named)))) if by_value else self.indices(None)
+        given = sorted(self.indices(list(dict.fromkeys(named)))) if by_value else self.together(None)
         indices = given if names is None else self.indices(names)
+        most = max(MOST_UNNAMED_CURVES, MOST_CONTRAST_VALUES // len(self.encoding.exposures))
+        if len(indices) > most:
+            raise InputError(
+                f"A contrast for each of {len(indices):,} exposures is past this fit's limit of {most:,}. "
+                "Name those you want in 'exposures'; joint_response() moves them all together."
+            )
         lows, highs = self._end("low", low, indices, 0), self._end("high", high, indices, 1)
         lines, jointly = [], []
         for index in indices:

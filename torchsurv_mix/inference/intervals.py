@@ -3,10 +3,11 @@
 from numbers import Real
 from statistics import NormalDist
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from ..data.draws import Draws
+from ..data.draws import BAG_SHARE, Draws
 from ..errors import InputError
 
 
@@ -35,10 +36,37 @@ def summarise(values: Tensor, draws: Draws, level: float, bounds: tuple[float, f
     elif draws.kind == "survey":
         margin = (spread - estimate).square().mean(0).sqrt() * critical_value(level, draws.degrees_of_freedom)
         lower, upper = estimate - margin, estimate + margin
+    elif draws.kind == "little_bags":
+        freedom = min(draws.count // 2, draws.degrees_of_freedom or draws.count)
+        margin = little_bags_variance((spread - estimate) / BAG_SHARE).sqrt() * critical_value(level, freedom)
+        lower, upper = estimate - margin, estimate + margin
     else:
         lower, upper = _percentiles(spread, (1 - level) / 2)
     limits = torch.stack([estimate, lower, upper])
     return limits if bounds is None else limits.clamp_(*bounds)
+
+
+def little_bags_variance(deviations: Tensor) -> Tensor:
+    """The variance of an ensemble, from its bags' deviations (Sexton and Laake, 2009).
+
+    It is the spread between half-samples, less the noise that the two bags of each show. That difference can
+    be negative, so this is its posterior mean under a flat prior on positive values, plus the ensemble's own noise.
+    """
+    first, second = deviations[0::2], deviations[1::2]
+    between, noise = ((first + second) / 2).square().mean(0), ((first - second) / 2).square().mean(0)
+    error = ((between.square() + noise.square()) * 2 / len(first)).sqrt()
+    ratio = (between - noise) / error.clamp(min=1e-300)
+    mills = (2 / torch.pi) ** 0.5 / torch.special.erfcx(-ratio / 2**0.5)
+    return error * (ratio + mills) + between / len(first)
+
+
+def widen_to_monotone(limits: np.ndarray, times: np.ndarray, *, falling: bool) -> None:
+    """Make the limits in [3, ..., times] move one way, as their curve does. A variance's noise can bend them back."""
+    order = np.argsort(times if falling else -times, kind="stable")
+    empty = np.isnan(limits)
+    limits[1][..., order] = np.fmin.accumulate(limits[1][..., order], -1)
+    limits[2][..., order[::-1]] = np.fmax.accumulate(limits[2][..., order[::-1]], -1)
+    limits[empty] = np.nan
 
 
 def _percentiles(values: Tensor, tail: float) -> tuple[Tensor, Tensor]:

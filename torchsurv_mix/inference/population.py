@@ -41,7 +41,7 @@ class Population:
         covariates = self.profiles.x[:, first_covariate:]
         group = self.profiles.stratum.unique(return_inverse=True)[1]
         for column in covariates.T:
-            codes = column.unique(return_inverse=True)[1]
+            codes = column.nan_to_num(torch.inf).unique(return_inverse=True)[1]
             group = (group * len(group) + codes).unique(return_inverse=True)[1]
             if group.max() >= most:
                 return self

@@ -12,7 +12,7 @@ from ..data.outcome import check_subject_rows, follow_up
 from ..errors import InputError, warn
 from ..runtime import chunks, progress
 from .analysis import Analysis, as_times
-from .intervals import check_level, summarise
+from .intervals import check_level, summarise, widen_to_monotone
 from .measures import Hazard, Incidence, Measure, Survival, survival_from
 from .population import block_size
 
@@ -25,7 +25,7 @@ def _prepare(analysis: Analysis, frame: pd.DataFrame, measure: Measure) -> tuple
     values, stratum = encoding.values(frame), encoding.stratum(frame)
     if len(frame) * len(measure.times) > MOST_LINES:
         raise InputError(f"Rows times 'times' is past the limit of {MOST_LINES:,} lines. Predict in parts.")
-    complete = np.flatnonzero(~np.isnan(values).any(1) & (stratum >= 0))
+    complete = np.flatnonzero(analysis.usable(values, stratum))
     analysis.check_times(measure, np.unique(stratum[complete]))
     if not isinstance(measure, Hazard) and measure.times.min() < measure.start:
         warn(
@@ -42,6 +42,8 @@ def _table(
     analysis: Analysis, key: dict[str, np.ndarray], measure: Measure, limits: np.ndarray, flags: np.ndarray
 ) -> pd.DataFrame:
     times = measure.times.cpu().numpy()
+    if analysis.draws.kind == "little_bags" and not isinstance(measure, Hazard):
+        widen_to_monotone(limits, times, falling=type(measure) is Survival)
     columns: dict[str, Any] = {name: values.repeat(len(times)) for name, values in key.items()}
     columns["time"] = np.tile(times, len(flags))
     columns |= dict(zip(("estimate", "lower", "upper"), limits.reshape(3, -1), strict=True))

@@ -16,10 +16,17 @@ from ..errors import InputError
 STORED_LEVELS = np.arange(1, 200) / 200
 # A value is far outside the data once it is this share of their range beyond it.
 RANGE_MARGIN = 0.1
+# Past these limits the features' correlations are too noisy, or too many, to judge a profile by.
+ROWS_FOR_EACH_WHITENED = 8
+ALWAYS_WHITENED = 8
+MOST_WHITENED = 1000
 
 
 def quantiles(values: np.ndarray, weights: np.ndarray | None, levels: np.ndarray) -> np.ndarray:
-    """NumPy's default quantiles. Under weights each value sits at the middle of its weight."""
+    """NumPy's default quantiles. Under weights each value sits at the middle of its weight. Gaps are skipped."""
+    known = ~np.isnan(values)
+    if not known.all():
+        values, weights = values[known], None if weights is None else weights[known]
     if weights is None:
         ordered, places = np.sort(values), np.arange(len(values), dtype=np.float64)
     else:
@@ -52,12 +59,14 @@ class Reference:
         """`values` holds the exposures of each subject's first row."""
         first, encoding = sample.first_rows, sample.encoding
         weights = sample.weight[first].cpu().numpy() if sample.design.weighted else None
+        for index in np.flatnonzero(np.isnan(values).all(0)):
+            raise InputError(f"Exposure {encoding.exposures[index].name!r} is empty in every subject's first row.")
         grid = np.stack([quantiles(column, weights, STORED_LEVELS) for column in values.T], 1)
         centre, ends = grid[len(grid) // 2].copy(), np.zeros((2, values.shape[1]))
         for index, exposure in enumerate(encoding.exposures):
             if not exposure.continuous:
                 distinct, codes = np.unique(values[:, index], return_inverse=True)
-                centre[index] = distinct[np.bincount(codes, weights).argmax()]
+                centre[index] = distinct[(np.bincount(codes, weights) * ~np.isnan(distinct)).argmax()]
                 ends[:, index] = (0, 1) if exposure.levels else _two_values(sample, index)
         first_entry, last_exit = (times.cpu().numpy() for times in sample.follow_up)
         exits = sample.reduce(sample.exit, sample.subject, "amax")[sample.subject[first]].cpu().numpy()
@@ -84,9 +93,11 @@ class Reference:
 
     def extrapolated(self, x: np.ndarray) -> np.ndarray:
         """Whether the exposures' features lie far outside the data, singly or in combination."""
-        x = x[:, : len(self.whitening)]
-        outside = ((x < self.feature_limits[0]) | (x > self.feature_limits[1])).any(1)
-        return outside | (np.square(x @ self.whitening).sum(1) > 1)
+        x = np.nan_to_num(x[:, : len(self.whitening)])
+        low, high = self.feature_limits
+        outside = ((x < low) | (x > high)).any(1)
+        whitened = x * self.whitening if self.whitening.ndim == 1 else x @ self.whitening
+        return outside | (np.square(whitened).sum(1) > 1)
 
     def check_times(
         self, times: np.ndarray, strata: np.ndarray, encoding: Encoding, start: float | None = None
@@ -129,22 +140,30 @@ def first_row_exposures(cohort: Cohort, sample: Sample) -> np.ndarray:
         if exposure.levels:
             position = {level: place for place, level in enumerate(exposure.levels)}
             renumbered = np.array([position.get(level, -1) for level in cohort.levels[exposure.name]])
-            values[:, index] = renumbered[values[:, index].astype(np.int64)]
+            known = ~np.isnan(values[:, index])
+            values[known, index] = renumbered[values[known, index].astype(np.int64)]
     return values
 
 
 def _two_values(sample: Sample, index: int) -> tuple[float, float]:
     exposure = sample.encoding.predictors[index]
-    feature = sample.x[:, sample.encoding.owners.index(index)]
+    feature = sample.x[:, sample.encoding.first_features[index]].nan_to_num()
     low, high = (float(end) * exposure.scale + exposure.centre[0] for end in feature.aminmax())
     digits = 12 - int(np.log10(max(abs(low), abs(high))))
     return round(low, digits) + 0.0, round(high, digits) + 0.0
 
 
 def _support(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
-    """Limits for each exposure feature, and a map under which the data lie within the unit ball."""
-    x = sample.x[:, : sample.encoding.exposure_width]
+    """Limits for each exposure feature, and a map under which the data lie within the unit ball.
+
+    With many features for the rows, the map is a scale for each, and the limits are a whole range wider.
+    """
+    x = sample.x[:, : sample.encoding.exposure_width].nan_to_num()
     low, high = x.amin(0), x.amax(0)
+    if x.shape[1] > min(MOST_WHITENED, max(ALWAYS_WHITENED, len(x) // ROWS_FOR_EACH_WHITENED)):
+        scales = x.square().mean(0).rsqrt()
+        scales /= (x * scales).norm(dim=1).max() * (1 + RANGE_MARGIN)
+        return torch.stack([2 * low - high, 2 * high - low]).cpu().numpy(), scales.cpu().numpy()
     margin = RANGE_MARGIN * (high - low)
     values, vectors = torch.linalg.eigh(x.T @ x / len(x))
     whitening = vectors * values.clamp(min=1e-8).rsqrt()

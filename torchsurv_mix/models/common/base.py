@@ -43,6 +43,8 @@ class Model(Options):
 
     kind: ClassVar[Kind]
     default_draws: ClassVar[int] = 1000
+    # Whether rows with empty exposures or covariates are analysed. Their features are then NaN.
+    keeps_gaps: ClassVar[bool] = False
 
     def draws(self, asked: int | None) -> tuple[Kind, int]:
         """The kind and number of draws to make."""
