@@ -10,8 +10,12 @@ if TYPE_CHECKING:
     from .data.reading import read_cohort as read_cohort
     from .errors import FitWarning as FitWarning
     from .errors import InputError as InputError
+    from .evaluation.comparison import compare as compare
+    from .evaluation.curves import kaplan_meier as kaplan_meier
+    from .evaluation.curves import nelson_aalen as nelson_aalen
     from .evaluation.simulation import simulate as simulate
     from .evaluation.study import study as study
+    from .evaluation.validation import cross_validate as cross_validate
     from .fitting import fit as fit
     from .models.registry import MODELS as MODELS
     from .report import plots as plots
@@ -25,9 +29,13 @@ _HOMES = {
     "FitWarning": "errors",
     "InputError": "errors",
     "MODELS": "models.registry",
+    "compare": "evaluation.comparison",
+    "cross_validate": "evaluation.validation",
     "example": "data.example_data",
     "fit": "fitting",
+    "kaplan_meier": "evaluation.curves",
     "load": "checkpoint",
+    "nelson_aalen": "evaluation.curves",
     "plots": "report.plots",
     "read_cohort": "data.reading",
     "simulate": "evaluation.simulation",

@@ -69,8 +69,8 @@ def load(path: str | PathLike[str], device: str | torch.device = "auto") -> Fit:
     target, record = resolve_device(device), _read(Path(path).expanduser())
     try:
         description = json.loads(record["description"])
-        if description["model"] in MODELS:
-            model_class(description["model"])  # Importing a model makes its parts known.
+        for name in _models_in(description):
+            model_class(name)  # Importing a model makes its parts known.
         analysis = Analysis(
             from_record(record["hazards"]).to(target),
             Draws(**description["draws"]),
@@ -92,6 +92,13 @@ def load(path: str | PathLike[str], device: str | torch.device = "auto") -> Fit:
         )
     except (KeyError, TypeError, AttributeError, json.JSONDecodeError) as error:
         raise InputError(f"{path} is a damaged checkpoint: {error!r}.") from error
+
+
+def _models_in(description: dict[str, Any]) -> list[str]:
+    """The fit's model and, for an ensemble, its members."""
+    members = description["options"].get("models", [])
+    names = [choice["model"] for choice in members.values()] if isinstance(members, dict) else members
+    return [name for name in (description["model"], *names) if name in MODELS]
 
 
 def _read(path: Path) -> dict[str, Any]:

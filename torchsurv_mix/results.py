@@ -5,11 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
+from .data.cohort import Cohort
 from .errors import InputError, unknown
 from .inference import estimands
 from .inference.analysis import Analysis, one_time
@@ -18,6 +19,9 @@ from .inference.grids import End
 from .inference.intervals import check_level, critical_value
 from .inference.measures import Hazard, Incidence, RestrictedMean, Survival
 from .inference.prediction import predict, predict_paths
+
+if TYPE_CHECKING:
+    from .evaluation.residuals import Residuals
 
 Exposures = str | Sequence[str] | None
 Frame: TypeAlias = pd.DataFrame | None
@@ -216,6 +220,54 @@ class Fit:
             table = table[table["cause"] == chosen].reset_index(drop=True)
         margin = table["se"] * critical_value(level, self.analysis.draws.degrees_of_freedom)
         return table.assign(lower=table["estimate"] - margin, upper=table["estimate"] + margin)
+
+    def inclusion(self) -> pd.DataFrame:
+        """The probability that each term is in the model: `term`, `kind` and `probability`."""
+        if "inclusion" not in self.tables:
+            raise InputError(
+                f"Model {self.model!r}, as fitted, has no inclusion probabilities. "
+                "For any model, evaluate(metrics='importance') ranks the columns."
+            )
+        return self.table("inclusion")
+
+    def evaluate(
+        self,
+        cohort: Cohort | None = None,
+        times: Any = None,
+        *,
+        metrics: str | Sequence[str] | None = None,
+        start: float | None = None,
+        cause: object = None,
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """How well the fit predicts `cohort`: by default its own, which flatters it. A line for each score.
+
+        Args:
+            times: for the AUC and the Brier score; by default five even steps to the default time. The latest is
+                the horizon of Uno's concordance, the integrated Brier score and calibration.
+            metrics: any of harrell_c, uno_c, antolini_c, auc, brier, integrated_brier, log_likelihood,
+                calibration and importance. By default all but the last.
+        """
+        from .evaluation.validation import evaluate
+
+        return evaluate(self.analysis, cohort, times, metrics, start, cause, level)
+
+    def residuals(
+        self, kind: str = "martingale", cohort: Cohort | None = None, *, cause: object = None
+    ) -> pd.DataFrame:
+        """'martingale' or 'deviance' for each row, or 'schoenfeld' for each event and term."""
+        return self._residuals(cohort, cause).table(kind)
+
+    def proportional_hazards_test(
+        self, cohort: Cohort | None = None, *, transform: str = "km", cause: object = None
+    ) -> pd.DataFrame:
+        """Whether each column's effect, or any, drifts along time as 'km', 'rank', 'identity' or 'log'."""
+        return self._residuals(cohort, cause).proportional_hazards_test(transform)
+
+    def _residuals(self, cohort: Cohort | None, cause: object) -> "Residuals":
+        from .evaluation.residuals import Residuals
+
+        return Residuals(self.analysis, cohort, cause, self.options.get("ties", "efron"))
 
     def baseline_hazard(self, *, cause: object = None) -> pd.DataFrame:
         """Each stratum's cumulative hazard at the model's knots, for a subject with the mean features."""

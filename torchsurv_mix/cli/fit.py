@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import pandas as pd
+
 from ..data.cohort import Cohort
 from ..data.example_data import example_path
 from ..data.reading import read_cohort
@@ -10,8 +12,10 @@ from ..fitting import fit
 from ..inference.analysis import one_time
 from ..inference.intervals import check_level
 from ..outputs import Findings
-from ..report.text import headline, headline_note, terminal
+from ..report.text import headline, headline_note, likeliest_terms, sampling_note, terminal
 from .folder import Folder
+
+PRINTED_TERMS = 8
 
 
 def cohort_from(data: dict[str, Any]) -> Cohort:
@@ -20,6 +24,11 @@ def cohort_from(data: dict[str, Any]) -> Cohort:
     if path is None and example is None:
         raise InputError("Name the cohort: data.path=FILE, or an example such as data=flchain. See --help.")
     return read_cohort(example_path(example) if path is None else path, **keywords)
+
+
+def left_out_note(facts: dict[str, Any], exclusions: pd.DataFrame) -> str:
+    gaps = ", ".join(f"{name} {rows:,}" for name, _, rows in exclusions.to_numpy())
+    return f"Left out {facts['rows_left_out']:,} of {facts['rows']:,} rows ({gaps})." if facts["rows_left_out"] else ""
 
 
 def run(settings: dict[str, Any]) -> None:
@@ -55,7 +64,10 @@ def run(settings: dict[str, Any]) -> None:
         f"{model}: {facts['subjects']:,} subjects, {facts['events']:,} events, "
         f"{facts['draws']:,} {facts['draw_kind']} draws."
     )
-    if facts["rows_left_out"]:
-        gaps = ", ".join(f"{name} {rows:,}" for name, _, rows in findings.tables["exclusions"].to_numpy())
-        print(f"Left out {facts['rows_left_out']:,} of {facts['rows']:,} rows ({gaps}).")
-    print(f"\n{terminal(headline(contrasts))}\n\n{headline_note(contrasts)}\nReport: {folder.file('report.html')}")
+    for note in filter(None, [left_out_note(facts, findings.tables["exclusions"]), sampling_note(facts)]):
+        print(note)
+    print(f"\n{terminal(headline(contrasts))}\n\n{headline_note(contrasts)}")
+    if "inclusion" in fitted.tables:
+        terms = likeliest_terms(fitted.inclusion(), PRINTED_TERMS)
+        print(f"\nThe likeliest {len(terms)} of {len(fitted.inclusion()):,} terms:\n{terminal(terms)}\n")
+    print(f"Report: {folder.file('report.html')}")

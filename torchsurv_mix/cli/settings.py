@@ -4,6 +4,7 @@ Hydra's grammar rejects or rewrites ordinary paths and column names, so their va
 """
 
 import re
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +21,11 @@ DATA_LISTS = ("exposures", "covariates", "log", "categorical", "causes", "censor
 TEXT_KEYS = {"out", "checkpoint", "cause", "estimands.cause", *(f"data.{key}" for key in DATA_TEXT)}
 LIST_KEYS = {f"data.{key}" for key in DATA_LISTS}
 # Sections whose keys the configs do not list: the code that takes them checks them.
-OPEN_SECTIONS = ("model", "simulation")
+OPEN_SECTIONS = ("model", "options", "simulation")
 # Values that hold column names, nested in lists or mappings.
-NESTED_KEYS = {"estimands.low", "estimands.high", "model.smooth", "model.pairs", "model.time_varying", "model.groups"}
+NESTED_KEYS = {"estimands.low", "estimands.high"}
+COLUMN_OPTIONS = re.compile(r"(model|options\.[^.]+)\.(smooth|pairs|time_varying|groups)")
+GROUPS = {"config": ("data", "model", "trainer"), "compare": ("data", "trainer")}
 SHORTHANDS = {"device": "trainer.device"}
 ITEM = re.compile(r"""\s*(?:"([^"]*)"|'([^']*)'|([^,]*?))\s*(?:,|\Z)""")
 
@@ -50,7 +53,7 @@ def _nested(key: str, text: str) -> Any:
 def _literal(key: str, text: str) -> Any:
     if text == "null":
         return None
-    if key in NESTED_KEYS:
+    if key in NESTED_KEYS or COLUMN_OPTIONS.fullmatch(key):
         # Hydra writes mappings without the space after a colon that YAML needs.
         return _nested(key, re.sub(r":(?=[^\s:,]+\s*[,}])", ": ", text))
     return _text_list(key, text) if key in LIST_KEYS else _unquoted(text)
@@ -60,7 +63,7 @@ def _flat(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in settings.items():
         name = f"{prefix}{key}"
-        flat |= _flat(value, f"{name}.") if isinstance(value, dict) and not prefix else {name: value}
+        flat |= _flat(value, f"{name}.") if isinstance(value, dict) and prefix in ("", "options.") else {name: value}
     return flat
 
 
@@ -100,7 +103,7 @@ def read_settings(config: str, words: list[str]) -> dict[str, Any]:
     values = _saved(given.pop("config")) if "config" in given else {}
     groups = {group: given.pop(group) for group in ("data", "model", "trainer") if group in given}
     for group, choice in groups.items():
-        if config != "config" and group != "trainer":
+        if group not in GROUPS.get(config, ("trainer",)):
             raise InputError(f"This command takes no '{group}='. See its --help.")
         if group == "data" and "." in choice:
             raise InputError(f"'data=' names an example. Give a file as data.path={choice}.")
@@ -115,14 +118,13 @@ def read_settings(config: str, words: list[str]) -> dict[str, Any]:
             raise unknown("setting", key, known)
     for key, text in given.items():
         values.pop(key, None)
-        if key in TEXT_KEYS | LIST_KEYS or (
-            key in NESTED_KEYS and (text.startswith(("[", "{")) or key.startswith("model."))
-        ):
+        nested = COLUMN_OPTIONS.fullmatch(key) or (key in NESTED_KEYS and text.startswith(("[", "{")))
+        if key in TEXT_KEYS | LIST_KEYS or nested:
             values[key] = _literal(key, text)
         else:
             overrides.append(f"++{key}={text}")
     settings = _composed(config, overrides)
     for key, value in values.items():
-        section, _, name = key.partition(".")
-        (settings[section] if name else settings)[name or section] = value
+        *above, name = key.split(".", 2 if key.startswith("options.") else 1)
+        reduce(lambda within, section: within.setdefault(section, {}), above, settings)[name] = value
     return settings

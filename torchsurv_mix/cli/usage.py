@@ -11,10 +11,12 @@ torchsurv-mix: what a mixture of exposures does to the hazard and to survival, w
   torchsurv-mix fit data=flchain
   torchsurv-mix fit data.path=cohort.csv data.time=months data.event=died \\
       'data.exposures=[lead,cadmium]' 'data.covariates=[age,sex]' model=cox out=run
+  torchsurv-mix compare data=flchain 'models=[cox,gp]' out=compared
   torchsurv-mix predict checkpoint=run/model.ckpt data.path=new.csv 'times=[60,120]' out=scored
 
 Commands
   fit       fit a model; write estimands, a report and a checkpoint
+  compare   fit several models; set their estimands and cross-validated scores side by side
   predict   score new rows with a checkpoint
   study     measure models' bias, error and coverage on simulated cohorts
 
@@ -60,6 +62,24 @@ and config.yaml. Put a list in quotes: 'data.exposures=[lead, cadmium]'.
   {f"model={DEFAULT_MODEL}":<22}or another; 'torchsurv-mix fit model=NAME --help' lists its options
 {_MODEL_LINES}
   draws=N, seed=0       draws=0 gives a bootstrapped model's point fit alone
+
+{ESTIMANDS}
+{SHARED}""",
+    "compare": f"""\
+torchsurv-mix compare 'models=[cox,gp]' [key=value ...]
+
+Prints each model's contrasts, cross-validated scores and time. Writes estimands.csv, scores.csv,
+models.csv and the curves, report.html, a checkpoint for each model and config.yaml.
+
+{COHORT}
+
+  models=[..]           any of these
+{_MODEL_LINES}
+  options.NAME.OPTION=V a model's own option; options.LABEL.model=NAME lets one model appear twice
+  folds=5               shared by all models; 0 leaves out cross-validation
+  metrics=[..]          harrell_c, uno_c, antolini_c, auc, brier, integrated_brier, log_likelihood,
+                        calibration, importance; by default all but the last
+  draws=N, seed=0
 
 {ESTIMANDS}
 {SHARED}""",

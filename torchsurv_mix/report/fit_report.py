@@ -6,20 +6,29 @@ from typing import Any
 import pandas as pd
 
 from . import plots
+from .model_sections import model_sections
 from .page import Section, render
-from .text import cell, headline, headline_note, with_intervals
+from .text import cell, headline, headline_note, sampling_note, with_intervals
 
 MOST_CURVES = 24
+JOINT_NOTE = "All continuous exposures at the same quantile. The hazard ratio is against their medians."
+# Any other table is a model's own.
+USUAL_TABLES = (
+    *("summary", "exclusions", "correlations", "unconverged", "coefficients"),
+    *("estimands", "exposure_response", "joint_response", "interactions"),
+)
 
 
 def fit_report(tables: Mapping[str, pd.DataFrame], settings: Mapping[str, Any], warnings: list[str]) -> str:
     facts = dict(tables["summary"].to_numpy())
-    sections = [_subjects(facts, tables["exclusions"])]
+    sections = [subjects_section(facts, tables["exclusions"])]
     if "estimands" in tables:
         contrasts = tables["estimands"]
         text = "Exposures that a contrast does not move stay at their median or mode. " + headline_note(contrasts)
+        text = f"{text} {sampling_note(facts)}".strip()
         sections.append(Section("Contrasts", text, [headline(contrasts)], [plots.contrasts(contrasts)]))
     sections += _curves(tables)
+    sections += model_sections({name: table for name, table in tables.items() if name not in USUAL_TABLES})
     if len(tables["correlations"]) > 1:
         text = "The more two exposures are correlated, the less the data can tell their effects apart."
         sections.append(Section("Exposure correlations", text, figures=[plots.correlations(tables["correlations"])]))
@@ -32,12 +41,23 @@ def fit_report(tables: Mapping[str, pd.DataFrame], settings: Mapping[str, Any], 
                 "Coefficients", "For one unit of each column, or of its log.", [shown.rename(columns=str.capitalize)]
             )
         )
-    listed = {
-        name: ", ".join(map(str, value)) if isinstance(value, list) else value for name, value in settings.items()
-    }
-    both = [_pairs("Setting", listed), _pairs("Fit", {name.replace("_", " "): value for name, value in facts.items()})]
+    both = [settings_table(settings), _pairs("Fit", {name.replace("_", " "): value for name, value in facts.items()})]
     sections.append(Section("Settings", tables=both))
     return render(f"Exposures and survival: {settings['model']} model", warnings, sections)
+
+
+def settings_table(settings: Mapping[str, Any]) -> pd.DataFrame:
+    return _pairs("Setting", {name: _listed(value) for name, value in settings.items()})
+
+
+def _listed(value: Any, nested: bool = False) -> Any:
+    if isinstance(value, Mapping):
+        items = [f"{name}: {_listed(item, True)}" for name, item in value.items() if item is not None]
+    elif isinstance(value, list):
+        items = [str(_listed(item, True)) for item in value]
+    else:
+        return value
+    return f"({', '.join(items)})" if nested else ", ".join(items)
 
 
 def _pairs(title: str, values: Mapping[str, Any]) -> pd.DataFrame:
@@ -46,7 +66,7 @@ def _pairs(title: str, values: Mapping[str, Any]) -> pd.DataFrame:
     )
 
 
-def _subjects(facts: dict[str, Any], exclusions: pd.DataFrame) -> Section:
+def subjects_section(facts: dict[str, Any], exclusions: pd.DataFrame) -> Section:
     text = f"{facts['subjects']:,} subjects with {facts['events']:,} events were analysed. "
     if not facts["rows_left_out"]:
         return Section("Who was analysed", text + "No row was left out.")
@@ -55,27 +75,31 @@ def _subjects(facts: dict[str, Any], exclusions: pd.DataFrame) -> Section:
     return Section("Who was analysed", text, [exclusions.rename(columns=str.capitalize)])
 
 
+def widest_curves(table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
+    """The exposure-response curves to show, and their caption."""
+    text = (
+        "Each exposure from its 5th to its 95th percentile, with the others at their median. The hazard ratio is "
+        "against its own median. Open circles mark profiles far outside the data."
+    )
+    curves = table.groupby("exposure", sort=False)["estimate"]
+    if len(curves) > MOST_CURVES:
+        table = table[table["exposure"].isin((curves.max() - curves.min()).nlargest(MOST_CURVES).index)]
+        text += f" The {MOST_CURVES} exposures that move survival most are shown."
+    return table, text
+
+
 def _curves(tables: Mapping[str, pd.DataFrame]) -> list[Section]:
     sections, both = [], ("estimate", "hazard_ratio")
     if "joint_response" in tables:
-        text = "All continuous exposures at the same quantile. The hazard ratio is against their medians."
         sections.append(
             Section(
                 "The mixture as a whole",
-                text,
+                JOINT_NOTE,
                 figures=[plots.joint_response(tables["joint_response"], q) for q in both],
             )
         )
     if "exposure_response" in tables:
-        table = tables["exposure_response"]
-        text = (
-            "Each exposure from its 5th to its 95th percentile, with the others at their median. The hazard ratio is "
-            "against its own median. Open circles mark profiles far outside the data."
-        )
-        curves = table.groupby("exposure", sort=False)["estimate"]
-        if len(curves) > MOST_CURVES:
-            table = table[table["exposure"].isin((curves.max() - curves.min()).nlargest(MOST_CURVES).index)]
-            text += f" The {MOST_CURVES} exposures that move survival most are shown."
+        table, text = widest_curves(tables["exposure_response"])
         sections.append(
             Section("Exposure-response curves", text, figures=[plots.exposure_response(table, q) for q in both])
         )

@@ -1,6 +1,8 @@
 """Numbers and tables as people read them, for the page and the terminal alike."""
 
+from collections.abc import Mapping
 from math import floor, isfinite, log10
+from typing import Any
 
 import pandas as pd
 
@@ -9,6 +11,17 @@ CONTRAST_TITLES = {
     "survival_difference": "Survival difference",
     "incidence_difference": "Incidence difference",
     "restricted_mean_difference": "Restricted mean difference",
+}
+MODELS_ACROSS = 3
+METRIC_TITLES = {
+    "harrell_c": "Harrell's C",
+    "uno_c": "Uno's C",
+    "antolini_c": "Antolini's C",
+    "auc": "AUC",
+    "brier": "Brier score",
+    "integrated_brier": "Integrated Brier score",
+    "log_likelihood": "Log likelihood per subject",
+    "log_likelihood_difference": "Its difference from the best",
 }
 
 
@@ -70,3 +83,55 @@ def terminal(table: pd.DataFrame) -> str:
     cells = [["".join(c if c.isprintable() else " " for c in cell(value)) for value in line] for line in lines]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in cells)
+
+
+def titled(name: object) -> str:
+    """One of our own names, such as a table's or its column's, as a heading."""
+    return str(name).replace("_", " ").capitalize()
+
+
+def compared_headline(table: pd.DataFrame) -> pd.DataFrame:
+    """`headline` with a line for each term and model."""
+    lines = pd.concat({model: headline(own) for model, own in table.groupby("model", sort=False)}, names=["Model"])
+    lines = lines.reset_index("Model").sort_index(kind="stable")
+    lines.insert(2, "Model", lines.pop("Model"))
+    lines.loc[lines.index.duplicated(), ["Term", "Contrast"]] = ""
+    return lines.reset_index(drop=True)
+
+
+def compared_scores(table: pd.DataFrame) -> list[pd.DataFrame]:
+    """A line for each score, at its latest time, and a column for each model, a few models to a table."""
+    lines = table[table["metric"].isin(list(METRIC_TITLES))].sort_values("time", kind="stable")
+    lines = lines.drop_duplicates(["model", "metric"], keep="last").sort_index()
+    names = [
+        METRIC_TITLES[metric] + ("" if pd.isna(time) else f", time {cell(time)}")
+        for metric, time in zip(lines["metric"], lines["time"], strict=True)
+    ]
+    best = (lines["metric"] == "log_likelihood_difference") & (lines["estimate"] == 0)
+    texts = pd.Series(with_intervals(lines), lines.index, dtype=object).mask(best, "best")
+    wide = lines.assign(name=names, text=texts).pivot_table("text", "name", "model", "first", sort=False)
+    wide = wide.rename_axis("Cross-validated score")
+    return [
+        wide.iloc[:, first : first + MODELS_ACROSS].reset_index(allow_duplicates=True)
+        for first in range(0, wide.shape[1], MODELS_ACROSS)
+    ]
+
+
+def compared_times(table: pd.DataFrame) -> pd.DataFrame:
+    steps = {"fit_seconds": "fit (s)", "estimand_seconds": "estimands (s)", "validation_seconds": "validation (s)"}
+    return table[["model", "status", "draws", *steps]].round(2).rename(columns=steps).rename(columns=titled)
+
+
+def sampling_note(facts: Mapping[str, Any]) -> str:
+    """How a sampler ended, or nothing for other models."""
+    if "sampling" not in facts:
+        return ""
+    r_hat, size = (facts.get(name, float("nan")) for name in ("r_hat", "effective_sample_size"))
+    measured = f"; R-hat up to {r_hat:.3f}, effective sample size down to {size:,.0f}" if isfinite(r_hat + size) else ""
+    return f"Sampling: {facts['sampling']}{measured}."
+
+
+def likeliest_terms(table: pd.DataFrame, most: int) -> pd.DataFrame:
+    """The `most` lines of an inclusion table with the highest probability."""
+    shown = [name for name in ("term", "kind", "cause", "probability") if name in table]
+    return table.nlargest(most, "probability")[shown].round(3).rename(columns=titled)

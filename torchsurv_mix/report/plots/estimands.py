@@ -17,7 +17,7 @@ TITLES = CONTRAST_TITLES | {"survival": "Survival", "incidence": "Cumulative inc
 MOST_ANNOTATED = 12
 
 
-def _title(lines: pd.DataFrame, estimand: str | None = None) -> str:
+def estimand_title(lines: pd.DataFrame, estimand: str | None = None) -> str:
     first = lines.iloc[0]
     return f"{TITLES[estimand or first['estimand']]} at time {first['time']:.4g}"
 
@@ -37,7 +37,7 @@ def contrasts(table: pd.DataFrame) -> Figure:
         axes.hlines(places, limits["lower"], limits["upper"], colors=colours)
         fills = np.where(lines["extrapolated"], "white", colours)
         axes.scatter(limits["estimate"], places, c=fills, edgecolors=colours, zorder=3)
-        axes.set(xlabel=_title(lines), ylim=(len(terms) - 0.5, -0.5))
+        axes.set(xlabel=estimand_title(lines), ylim=(len(terms) - 0.5, -0.5))
         axes.set_yticks(range(len(terms)), [fill(term, 28) for term in terms])
         if ratio:
             ratio_axis(axes, "x")
@@ -46,7 +46,7 @@ def contrasts(table: pd.DataFrame) -> Figure:
     return figure
 
 
-def _band(axes: Axes, lines: pd.DataFrame, x: str, quantity: str, series: int = 0) -> Any:
+def curve_band(axes: Axes, lines: pd.DataFrame, x: str, quantity: str, series: int = 0) -> Any:
     if quantity not in ("estimate", "hazard_ratio"):
         raise InputError(f"'quantity' must be 'estimate' or 'hazard_ratio', not {quantity!r}.")
     names = (
@@ -68,8 +68,8 @@ def _band(axes: Axes, lines: pd.DataFrame, x: str, quantity: str, series: int = 
     return axes.plot(lines[x], lines[names[0]], color=colour, linestyle=LINE_STYLES[series % len(LINE_STYLES)])[0]
 
 
-def _finish(figure: Figure, grid: list[Axes], table: pd.DataFrame, quantity: str) -> Figure:
-    figure.supylabel(_title(table, None if quantity == "estimate" else quantity), fontsize=9)
+def finish_curves(figure: Figure, grid: list[Axes], table: pd.DataFrame, quantity: str) -> Figure:
+    figure.supylabel(estimand_title(table, None if quantity == "estimate" else quantity), fontsize=9)
     if quantity == "hazard_ratio":
         for axes in grid:
             axes.axhline(1, color="0.6", linewidth=0.8, zorder=0)
@@ -83,17 +83,17 @@ def exposure_response(table: pd.DataFrame, quantity: str = "estimate") -> Figure
     curves = table.groupby("exposure", sort=False)
     figure, grid = panels(len(curves), sharey=True)
     for axes, (name, lines) in zip(grid, curves, strict=True):
-        _band(axes, lines, "value", quantity)
+        curve_band(axes, lines, "value", quantity)
         axes.set_xlabel(fill(str(name), 36))
-    return _finish(figure, grid, table, quantity)
+    return finish_curves(figure, grid, table, quantity)
 
 
 @styled
 def joint_response(table: pd.DataFrame, quantity: str = "estimate") -> Figure:
     figure, grid = panels(1, 3.8, 2.6)
-    _band(grid[0], table, "quantile", quantity)
+    curve_band(grid[0], table, "quantile", quantity)
     grid[0].set_xlabel("Quantile of all exposures")
-    return _finish(figure, grid, table, quantity)
+    return finish_curves(figure, grid, table, quantity)
 
 
 @styled
@@ -103,7 +103,7 @@ def interaction(table: pd.DataFrame, quantity: str = "estimate") -> Figure:
     figure, grid = panels(len(pairs), height=3.0, sharey=True)
     for axes, ((name, by), lines) in zip(grid, pairs, strict=True):
         curves = lines.drop_duplicates(["by_value", "value"]).groupby("by_value", sort=False)
-        handles = [_band(axes, curve, "value", quantity, series) for series, (_, curve) in enumerate(curves)]
+        handles = [curve_band(axes, curve, "value", quantity, series) for series, (_, curve) in enumerate(curves)]
         labels = [value if isinstance(value, str) else f"{value:.3g}" for value, _ in curves]
         axes.legend(
             handles,
@@ -117,7 +117,7 @@ def interaction(table: pd.DataFrame, quantity: str = "estimate") -> Figure:
             handlelength=1.8,
         )
         axes.set_xlabel(fill(name, 36))
-    return _finish(figure, grid, table, quantity)
+    return finish_curves(figure, grid, table, quantity)
 
 
 @styled
@@ -133,7 +133,7 @@ def surface(table: pd.DataFrame, quantity: str = "estimate") -> Figure:
     far = table[table["extrapolated"]]
     axes.plot(far["value"], far["by_value"], "x", color="white", markersize=4)
     axes.set(xlabel=table["exposure"].iloc[0], ylabel=table["by"].iloc[0])
-    figure.colorbar(mesh, label=_title(table, None if quantity == "estimate" else quantity))
+    figure.colorbar(mesh, label=estimand_title(table, None if quantity == "estimate" else quantity))
     return figure
 
 

@@ -3,11 +3,14 @@
 from collections.abc import Callable
 from functools import wraps
 from math import ceil
+from textwrap import fill
 from typing import Any, ParamSpec
 
+import pandas as pd
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 Arguments = ParamSpec("Arguments")
@@ -57,3 +60,35 @@ def ratio_axis(axes: Axes, which: str) -> None:
     axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]) if high / low < 6 else LogLocator(subs=subs, numticks=8))
     axis.set_minor_locator(NullLocator())
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.4g}"))
+
+
+def series_style(series: int) -> dict[str, Any]:
+    return {"color": COLOURS[series % len(COLOURS)], "linestyle": LINE_STYLES[series % len(LINE_STYLES)]}
+
+
+def by_model(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """The lines of each model. A table of one fit has no such column, and its name is empty."""
+    return dict(list(table.groupby("model", sort=False))) if "model" in table else {"": table}
+
+
+def shared_legend(figure: Figure, models: list[str], marker: str = "") -> Figure:
+    if any(models):
+        solid: dict[str, Any] = {"linestyle": "-"} if marker else {}
+        styles = [series_style(series) | solid for series in range(len(models))]
+        handles = [Line2D([], [], marker=marker, markersize=4, **style) for style in styles]
+        labels, columns = [fill(name, 20) for name in models], max(1, int(figure.get_figwidth() / 1.35))
+        figure.legend(handles, labels, loc="outside upper center", ncols=columns, frameon=False)
+    return figure
+
+
+def dots(axes: Axes, table: pd.DataFrame, terms: list[str], models: list[str]) -> None:
+    """A row for each term, with each model's estimate and interval. An open dot is far outside the data."""
+    for model, lines in by_model(table[table["term"].isin(terms)]).items():
+        series = models.index(model)
+        places = [terms.index(term) + 0.7 * ((series + 0.5) / len(models) - 0.5) for term in lines["term"]]
+        colour = series_style(series)["color"]
+        fills = ["white" if far else colour for far in lines.get("extrapolated", [False])]
+        axes.hlines(places, lines["lower"], lines["upper"], colors=colour)
+        axes.scatter(lines["estimate"], places, 16, fills, edgecolors=colour, zorder=3)
+    axes.set_yticks(range(len(terms)), [fill(term, 28) for term in terms])
+    axes.set_ylim(len(terms) - 0.5, -0.5)

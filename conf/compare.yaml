@@ -1,0 +1,21 @@
+defaults:
+  - data: file
+  - trainer: default
+  - _self_
+
+models: null      # names, or labels whose options give their model
+options: {}       # each model's own, such as options.gp.bins=20
+folds: 5          # 0 leaves out cross-validation
+metrics: null     # null is all but importance
+draws: null       # null is each model's default
+seed: 0
+out: null         # null is a new folder under checkpoints/
+overwrite: false
+
+estimands:
+  low: 0.25       # a quantile, or {column: value}
+  high: 0.75
+  time: null      # null is the 80th percentile of follow-up
+  start: null     # null is zero, or the median late entry
+  cause: null     # null is the first cause
+  level: 0.95

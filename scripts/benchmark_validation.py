@@ -1,0 +1,79 @@
+"""The metrics against scikit-survival's, and their intervals' coverage, on simulated cohorts."""
+
+import argparse
+
+import timing
+
+import numpy as np
+import pandas as pd
+import torch
+
+import torchsurv_mix as tsm
+from torchsurv_mix.evaluation.metrics import INTEGRAL_STEPS
+
+HORIZON = 6.0
+TIMES = np.linspace(0, HORIZON, INTEGRAL_STEPS + 1)[1:]
+
+
+def fitted() -> tsm.Fit:
+    return tsm.fit(tsm.simulate("linear").cohort, "cox", draws=0, device="cpu")
+
+
+def speed(rows: int) -> None:
+    """Ours starts from the cohort, so it also predicts, and gives standard errors. The peer is handed predictions."""
+    from sksurv import metrics
+
+    fit, simulation = fitted(), tsm.simulate("linear", subjects=rows)
+    frame, cohort = simulation.frame, simulation.cohort
+    outcome = np.rec.fromarrays([frame.event == 1, frame.time])
+    survival = fit.predict_survival(frame, TIMES).estimate.to_numpy().reshape(rows, -1)
+    risk = 1 - survival
+    peers = {
+        "brier": lambda: metrics.brier_score(outcome, outcome, survival, TIMES)[1][-1],
+        "integrated_brier": lambda: metrics.integrated_brier_score(outcome, outcome, survival, TIMES),
+        "auc": lambda: metrics.cumulative_dynamic_auc(outcome, outcome, risk, TIMES)[0][-1],
+        "harrell_c": lambda: metrics.concordance_index_censored(outcome.f0, outcome.f1, risk[:, -1])[0],
+        "uno_c": lambda: metrics.concordance_index_ipcw(outcome, outcome, risk[:, -1], HORIZON)[0],
+    }
+    for metric, peer in peers.items():
+        ours = timing.seconds(lambda metric=metric: fit.evaluate(cohort, TIMES, metrics=metric))
+        quadratic = metric.endswith("_c")
+        timing.show(metric, ours, "scikit-survival", timing.seconds(peer, 1 if quadratic else 3, not quadratic))
+
+
+def growth(rows: int) -> None:
+    fit = fitted()
+    for count in (rows, 10 * rows):
+        cohort = tsm.simulate("linear", subjects=count).cohort
+        print(f"| {count:,} rows | {timing.seconds(lambda cohort=cohort: fit.evaluate(cohort), 1):.3g} s |", flush=True)
+
+
+def coverage(replicates: int = 400, subjects: int = 1000) -> None:
+    """Each replicate scores one fit on new subjects. The truth is its score on all of them together."""
+    fit, asked = fitted(), {"times": HORIZON, "start": 1.0}
+    simulation = tsm.simulate("linear", subjects=replicates * subjects)
+    frame, rng = simulation.frame, np.random.default_rng(0)
+    frame = frame.assign(entry=rng.uniform(-2, 4, len(frame)).clip(min=0), weight=rng.lognormal(0, 0.7, len(frame)))
+    frame["replicate"] = frame.index % replicates
+    for roles in ({}, {"entry": "entry", "weights": "weight"}):
+        seen = frame[frame.entry < frame.time] if roles else frame
+
+        def scores(rows: pd.DataFrame, roles: dict = roles) -> pd.DataFrame:
+            cohort = tsm.Cohort.from_frame(rows, "time", "event", simulation.exposures, **roles)
+            return fit.evaluate(cohort, metrics=["harrell_c", "uno_c", "auc", "brier", "integrated_brier"], **asked)
+
+        truth, tables = scores(seen), [scores(rows) for _, rows in seen.groupby("replicate")]
+        covered = np.mean([(table.lower <= truth.estimate) & (truth.estimate <= table.upper) for table in tables], 0)
+        print(list(roles), dict(zip(truth.metric, covered.round(3).tolist(), strict=True)), flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=100_000)
+    parser.add_argument(
+        "--only", nargs="+", choices=["speed", "growth", "coverage"], default=["speed", "growth", "coverage"]
+    )
+    given = parser.parse_args()
+    torch.set_num_threads(1)
+    for case in given.only:
+        coverage() if case == "coverage" else {"speed": speed, "growth": growth}[case](given.rows)

@@ -1,0 +1,53 @@
+"""torchsurv-mix compare."""
+
+import re
+from typing import Any
+
+from ..data.roles import as_list
+from ..errors import InputError, unknown
+from ..evaluation.comparison import compare
+from ..report.text import compared_headline, compared_scores, compared_times, headline_note, terminal
+from .fit import cohort_from, left_out_note
+from .folder import Folder
+
+
+def _models(names: Any, options: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    if not names:
+        raise InputError("Name the models, as in 'models=[cox,gp]'. See torchsurv-mix compare --help.")
+    labels = as_list(names)
+    for label in labels:
+        # A label names a file.
+        if not isinstance(label, str) or not re.fullmatch(r"\w[\w-]*", label) or labels.count(label) > 1:
+            raise InputError(f"'models' must list distinct names of letters, digits, '_' and '-', not {label!r}.")
+    for label in options:
+        if label not in labels:
+            raise unknown("model in 'options':", label, labels)
+    return {label: options.get(label, {}) for label in labels}
+
+
+def run(settings: dict[str, Any]) -> None:
+    models = _models(settings["models"], settings["options"])
+    checkpoints = {label: f"{label}.ckpt" for label in models}
+    folder = Folder(settings, "compare", ["report.html", "config.yaml", "estimands.csv", *checkpoints.values()])
+    shared = {name: settings[name] for name in ("folds", "metrics", "draws", "seed")}
+    cohort = cohort_from(settings["data"])
+    result = compare(cohort, models, **shared, **settings["estimands"], device=settings["trainer"]["device"])
+    tables = result.tables
+    folder.write_tables(tables)
+    folder.write_config()
+    for label, name in checkpoints.items():
+        if label in result.fits:
+            result.fits[label].save(folder.file(name))
+        else:
+            folder.file(name).unlink(missing_ok=True)  # It would be that of the run which this one replaces.
+    result.report(folder.file("report.html"))
+    facts = next(iter(result.fits.values())).statistics
+    parts = [
+        f"{facts['subjects']:,} subjects, {facts['events']:,} events. {left_out_note(facts, tables['exclusions'])}",
+        terminal(compared_headline(tables["estimands"])),
+        headline_note(tables["estimands"]),
+    ]
+    if "scores" in tables:
+        parts += map(terminal, compared_scores(tables["scores"]))
+    parts += [terminal(compared_times(tables["models"])), f"Report: {folder.file('report.html')}"]
+    print("\n\n".join(part.strip() for part in parts))

@@ -1,0 +1,43 @@
+"""The likelihood that is left when a column is shuffled."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from ..data.draws import generator
+from ..data.sample import Sample
+from ..likelihoods.held_out import GridLikelihood
+from ..models.common.forecaster import Forecaster, log_likelihoods
+from ..runtime import progress
+from .scores import Score, per_subject
+
+SHUFFLES = 5
+MOST_PREDICTORS = 500
+
+
+def _donors(sample: Sample, seed: int, shuffle: int) -> Tensor:
+    """The row that lends each row its value: a permutation, but that rows lend in proportion to their weights."""
+    places = torch.randperm(len(sample), generator=generator(seed, 2**41 + shuffle), device="cpu").to(sample.device)
+    return torch.searchsorted(sample.weight.cumsum(0), places.double() + 0.5).clamp_(max=len(sample) - 1)
+
+
+def permutation_importance(
+    forecasters: Sequence[Forecaster], sample: Sample, likelihood: GridLikelihood, seed: int
+) -> Iterator[tuple[str, Score]]:
+    """The log likelihood with all exposures shuffled together, and then with each predictor shuffled alone."""
+    encoding = sample.encoding
+    columns = [("mixture", slice(0, encoding.exposure_width))]
+    for index, predictor in enumerate(encoding.predictors):
+        first = encoding.owners.index(index)
+        columns.append((predictor.name, slice(first, first + len(predictor.centre))))
+    donors = [_donors(sample, seed, shuffle) for shuffle in range(SHUFFLES)]
+    shuffled = replace(sample, x=sample.x.clone())
+    for term, features in progress(columns, "Shuffling"):
+        total = torch.zeros_like(sample.weight)
+        for rows in donors:
+            shuffled.x[:, features] = sample.x[rows, features]
+            total += log_likelihoods(forecasters, shuffled, likelihood)
+        shuffled.x[:, features] = sample.x[:, features]
+        yield term, per_subject(total / SHUFFLES, sample)

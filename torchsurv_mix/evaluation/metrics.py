@@ -1,0 +1,249 @@
+"""Every metric of a model's forecasts, as one tidy table."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from ..data.roles import as_list
+from ..data.sample import Sample
+from ..errors import InputError, unknown
+from ..inference.analysis import as_times, one_time
+from ..inference.intervals import check_level
+from ..inference.measures import Incidence, Risk
+from ..inference.reference import quantiles
+from ..likelihoods.held_out import GridLikelihood
+from ..models.common.forecaster import Forecaster, by_rows, log_likelihoods
+from .censoring import CensoringWeights
+from .concordance import Pairs, case_control_pairs, concordance_pairs, pairs_over_time
+from .curves import observed_curve
+from .importance import MOST_PREDICTORS, permutation_importance
+from .scored_rows import since, time_frame
+from .scores import Score, per_subject
+
+USUAL = ("harrell_c", "uno_c", "antolini_c", "auc", "brier", "integrated_brier", "log_likelihood", "calibration")
+METRICS = (*USUAL, "importance")
+DEFAULT_TIMES, MOST_TIMES = 5, 200
+INTEGRAL_STEPS = 30
+SPANS = 32
+MOST_GROUPS, EVENTS_PER_GROUP = 10, 15
+# Equal profiles must tie, though their risks differ by rounding error.
+DIGITS = 10
+SHARE = (0.0, 1.0)
+
+Lines = Iterator[dict[str, Any]]
+
+
+def event_spans(sample: Sample, count: int) -> tuple[Tensor, Tensor]:
+    """Cuts that share the distinct event times among up to `count` spans, and the middle one of each span."""
+    times = sample.exit[sample.event > 0].unique()
+    ends = (torch.arange(count + 1, device=sample.device) * len(times) // count).unique()
+    return times[ends[1:-1] - 1], times[(ends[:-1] + ends[1:] - 1) // 2]
+
+
+@dataclass
+class Scoring:
+    """What is asked, and all that follows from the scored rows alone. It is the same for every model."""
+
+    sample: Sample
+    causes: list[str]
+    cause: int
+    metrics: list[str]
+    times: np.ndarray
+    start: float
+    level: float
+    seed: int
+
+    @classmethod
+    def of(
+        cls,
+        sample: Sample,
+        causes: list[str],
+        cause: int,
+        metrics: Any,
+        times: Any,
+        start: Any,
+        level: float,
+        seed: int,
+        time: float | None = None,
+    ) -> "Scoring":
+        """Without `times`, they are even steps from the start to `time`."""
+        names = list(dict.fromkeys(USUAL if metrics is None else map(str, as_list(metrics))))
+        for name in names or [""]:
+            if name not in METRICS:
+                raise unknown("metric", name, METRICS)
+        if "importance" in names and len(sample.encoding.predictors) > MOST_PREDICTORS:
+            raise InputError(f"Permutation importance takes at most {MOST_PREDICTORS} exposures and covariates.")
+        if not (sample.event == cause + 1).any():
+            raise InputError(f"The cohort has no events of cause {causes[cause]!r} to score.")
+        frame = time_frame(sample)
+        begin = one_time(start, frame.start, "start")
+        steps = np.linspace(begin, one_time(time, frame.time, "time"), DEFAULT_TIMES + 1)[1:]
+        asked = steps if times is None else as_times(times, "times")
+        if times is None and asked[-1] <= begin:
+            raise InputError(f"Time {asked[-1]:g} is not after start={begin:g}. Set a later time or an earlier start.")
+        if asked.min() <= begin or len(asked) > MOST_TIMES:
+            raise InputError(f"'times' must hold at most {MOST_TIMES} times, all after start={begin:g}.")
+        frame.check_times(asked, sample.stratum.unique().cpu().numpy(), sample.encoding, begin)
+        return cls(sample, causes, cause, names, asked, begin, check_level(level), seed)
+
+    @cached_property
+    def horizon(self) -> float:
+        return float(self.times.max())
+
+    @cached_property
+    def weights(self) -> CensoringWeights:
+        return CensoringWeights(self.sample, self.start)
+
+    @cached_property
+    def likelihood(self) -> GridLikelihood:
+        return GridLikelihood(self.sample)
+
+    @cached_property
+    def of_cause(self) -> Sample:
+        """The outcomes alone, with other causes as censoring."""
+        return replace(self.sample.for_cause(self.cause + 1), x=self.sample.x[:, :0])
+
+    def states(self, time: float) -> tuple[Tensor, Tensor]:
+        """Each row's weight as a case by `time`, and as a control: a survivor, or an event of another cause."""
+        ended, surviving = self.weights.at(time)
+        if len(self.causes) == 1:
+            return ended, surviving
+        cases = ended * self.of_cause.event
+        return cases, surviving + (ended - cases)
+
+    def brier(self, risk: Tensor, time: float) -> Score:
+        cases, controls = self.states(time)
+        return Score.ratio((1 - risk).square_().mul_(cases).addcmul_(risk.square(), controls), cases + controls)
+
+
+class Metrics:
+    """One model's scores. Pairs are compared only where one fit predicts both, as within a fold."""
+
+    def __init__(self, scoring: Scoring, forecasters: Sequence[Forecaster]) -> None:
+        self.scoring, self.forecasters, self.sample = scoring, forecasters, scoring.sample
+        self.proportional = all(forecaster.hazards.proportional for forecaster in forecasters)
+
+    def table(self) -> pd.DataFrame:
+        scoring = self.scoring
+        with torch.no_grad():
+            lines = [{"metric": name, **line} for name in scoring.metrics for line in getattr(self, name)()]
+        table = pd.DataFrame(lines).assign(start=scoring.start, level=scoring.level)
+        return table if len(scoring.causes) == 1 else table.assign(cause=scoring.causes[scoring.cause])
+
+    def _line(self, score: Score, time: float = np.nan, bounds: tuple[float, float] | None = SHARE) -> dict[str, Any]:
+        return {"time": time, **score.line(self.sample, self.scoring.level, bounds)}
+
+    def _ranked(self, pairs: list[Pairs]) -> Score:
+        totals = self.sample.weight.new_zeros(2, len(self.sample))
+        for forecaster, found in zip(self.forecasters, pairs, strict=True):
+            totals[:, forecaster.rows] = torch.stack([found.concordant, found.comparable])
+        return Score.ratio(totals[0], totals[1], 2)
+
+    def risks(self, times: np.ndarray) -> Tensor:
+        """[times, rows]: the risk of each row's subject, forecast from its row at the start."""
+        scoring, asked = self.scoring, self.sample.exit.new_tensor(times)
+        kind = Risk if len(scoring.causes) == 1 else Incidence
+
+        def risk(forecaster: Forecaster, rows: Sample) -> Tensor:
+            measure = kind(forecaster.hazards, asked, scoring.start, scoring.cause)
+            return forecaster.mean(measure, rows.profiles, measure.width)
+
+        return by_rows(self.forecasters, self.sample, risk)[scoring.weights.origin].T.contiguous()
+
+    @cached_property
+    def _asked_risks(self) -> Tensor:
+        return self.risks(self.scoring.times)
+
+    @cached_property
+    def ranking(self) -> Tensor:
+        """Each row's log hazard or, unless hazards are proportional, its cumulative hazard up to the horizon."""
+        scoring, times = self.scoring, self.sample.exit.new_tensor([self.scoring.start, self.scoring.horizon])
+
+        def rank(forecaster: Forecaster, rows: Sample) -> Tensor:
+            if self.proportional:
+                return forecaster.log_hazard(rows.profiles, times[1:])[:, 0, scoring.cause]
+            return forecaster.log_cumulative_hazard(rows.profiles, times, scoring.cause)[:, 0]
+
+        return by_rows(self.forecasters, self.sample, rank).round(decimals=DIGITS)
+
+    @cached_property
+    def _harrell(self) -> Score:
+        rows = self.scoring.of_cause
+        return self._ranked([concordance_pairs(rows[fit.rows], self.ranking[fit.rows]) for fit in self.forecasters])
+
+    def harrell_c(self) -> Lines:
+        yield self._line(self._harrell)
+
+    def uno_c(self) -> Lines:
+        scoring, rows = self.scoring, self.scoring.of_cause
+        weight = scoring.weights.inverse.square() * (rows.exit <= scoring.horizon)
+        pairs = [concordance_pairs(rows[f.rows], self.ranking[f.rows], weight[f.rows]) for f in self.forecasters]
+        yield self._line(self._ranked(pairs), scoring.horizon)
+
+    def antolini_c(self) -> Lines:
+        if self.proportional:
+            yield from self.harrell_c()
+            return
+        rows, cause = self.scoring.of_cause, self.scoring.cause
+        cuts, middles = event_spans(rows, SPANS)
+        # Events at time zero count from just after it.
+        times = pad(middles.clamp(min=self.scoring.horizon * 1e-9), (1, 0))
+        risks = by_rows(
+            self.forecasters, self.sample, lambda fit, some: fit.log_cumulative_hazard(some.profiles, times, cause)
+        )
+        risks.round_(decimals=DIGITS)
+        yield self._line(self._ranked([pairs_over_time(rows[f.rows], risks[f.rows], cuts) for f in self.forecasters]))
+
+    def auc(self) -> Lines:
+        for time, risk in zip(self.scoring.times.tolist(), self._asked_risks, strict=True):
+            columns = torch.stack([risk.log().round_(decimals=DIGITS), *self.scoring.states(time)])
+            pairs = [case_control_pairs(*columns[:, forecaster.rows]) for forecaster in self.forecasters]
+            yield self._line(self._ranked(pairs), time)
+
+    def brier(self) -> Lines:
+        for time, risk in zip(self.scoring.times.tolist(), self._asked_risks, strict=True):
+            yield self._line(self.scoring.brier(risk, time), time)
+
+    def integrated_brier(self) -> Lines:
+        """The mean from the start, where the score is zero, to the horizon, by the trapezoid rule."""
+        scoring = self.scoring
+        times = np.linspace(scoring.start, scoring.horizon, INTEGRAL_STEPS + 1)[1:]
+        total = Score(0.0, torch.zeros_like(self.sample.weight))
+        for time, risk in zip(times.tolist(), self.risks(times), strict=True):
+            total += scoring.brier(risk, time) * ((0.5 if time == times[-1] else 1.0) / INTEGRAL_STEPS)
+        yield self._line(total, scoring.horizon)
+
+    @cached_property
+    def likelihood(self) -> Score:
+        return per_subject(log_likelihoods(self.forecasters, self.sample, self.scoring.likelihood), self.sample)
+
+    def log_likelihood(self) -> Lines:
+        yield self._line(self.likelihood, bounds=None)
+
+    def calibration(self) -> Lines:
+        """The observed risk by the horizon, in groups of about equal weight by the predicted risk."""
+        scoring, sample = self.scoring, replace(self.sample, x=self.sample.x[:, :0])
+        risk, followed = self._asked_risks[scoring.times.argmax()], since(sample, scoring.start)
+        first = followed & (scoring.weights.origin == torch.arange(len(sample), device=sample.device))
+        events = int((scoring.states(scoring.horizon)[0] > 0).sum())
+        count = min(max(events // EVENTS_PER_GROUP, 2), MOST_GROUPS)
+        rounded = risk.round(decimals=DIGITS)
+        cuts = quantiles(rounded[first].cpu().numpy(), sample.weight[first].cpu().numpy(), np.arange(1, count) / count)
+        group = torch.searchsorted(risk.new_tensor(cuts), rounded)
+        for number in group[first].unique():
+            rows, members = sample[followed & (group == number)], first & (group == number)
+            curve = observed_curve(rows, "incidence", scoring.cause + 1, np.array([scoring.horizon]), scoring.level)
+            predicted = Score.ratio(risk[members] * sample.weight[members], sample.weight[members]).estimate
+            yield {**curve.iloc[0][["time", "estimate", "lower", "upper", "se"]], "predicted": predicted}
+
+    def importance(self) -> Lines:
+        scoring = self.scoring
+        for term, shuffled in permutation_importance(self.forecasters, self.sample, scoring.likelihood, scoring.seed):
+            yield {**self._line(self.likelihood - shuffled, bounds=None), "term": term}

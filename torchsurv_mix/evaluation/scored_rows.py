@@ -1,0 +1,107 @@
+"""A cohort's complete rows, as a fit would see them."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import torch
+
+from ..data.cohort import Cohort
+from ..data.encoding import Encoding
+from ..data.sample import Sample
+from ..errors import InputError, listing, unknown, warn
+from ..inference.analysis import Analysis
+from ..inference.reference import Reference
+
+
+def check_cohort(cohort: object) -> None:
+    if not isinstance(cohort, Cohort):
+        raise InputError(f"Expected a Cohort, not {type(cohort).__name__}. Make one with Cohort.from_frame.")
+
+
+def outcomes(cohort: Cohort, device: torch.device) -> Sample:
+    """The complete rows' follow-up and design. Unlike a fit, it accepts a constant predictor or an absent cause."""
+    check_cohort(cohort)
+    if cohort.complete.sum() == 1:
+        raise InputError("The cohort has one complete row. Scores and curves need more.")
+    roles = replace(cohort.roles, exposures=["the row's number"], covariates=[], log=[], categorical=[], causes=None)
+    # A sample needs a predictor that varies.
+    numbers, events = np.arange(len(cohort), dtype=np.float64)[:, None], cohort.event.clip(max=1)
+    bare = replace(cohort, roles=roles, values=numbers, event=events, causes=["any"])
+    sample = Sample.from_cohort(bare, device)
+    return replace(sample, event=torch.as_tensor(cohort.event, device=device)[sample.source])
+
+
+def time_frame(sample: Sample) -> Reference:
+    """The default time and start, and the strata's follow-up, by the rules that the estimands use."""
+    column = replace(sample.encoding.predictors[0], levels=[], centre=[0.0], two_valued=False)
+    times = replace(sample, encoding=replace(sample.encoding, predictors=[column]), x=sample.exit[:, None])
+    return Reference.of(times, times.x[times.first_rows].cpu().numpy())
+
+
+def since(sample: Sample, start: float) -> torch.Tensor:
+    """A mask of the rows followed after `start`. Events at time zero count from just after it."""
+    return (sample.exit > start) | (start == 0)
+
+
+def scored_rows(analysis: Analysis, cohort: Cohort | None) -> Sample:
+    """The fit's own rows, or those of `cohort` in the fit's encoding and within its follow-up."""
+    if cohort is None:
+        if analysis.weights is None:
+            raise InputError("A checkpoint holds no subject's row. Pass the cohort.")
+        return analysis.weights.sample
+    check_cohort(cohort)
+    encoding = analysis.encoding
+    if cohort.roles.strata != encoding.strata_column:
+        raise InputError(f"The fit has strata={encoding.strata_column!r}, and the cohort must too.")
+    stratum = _renumbered(cohort, cohort.stratum, cohort.levels[""], encoding.strata, f"{encoding.strata_column!r}")
+    values, event = _values(cohort, encoding), _events(cohort, analysis.causes)
+    first, last = analysis.reference.first_entry[stratum], analysis.reference.last_exit[stratum]
+    outside = cohort.complete & ((cohort.entry > last) | (cohort.exit < first))
+    if outside.any():
+        warn(f"{outside.sum():,} rows lie outside the follow-up that the model was fitted to, and were left out.")
+    within = replace(
+        cohort,
+        entry=cohort.entry.clip(first, last),
+        exit=cohort.exit.clip(first, last),
+        event=event * (cohort.exit <= last),
+        left_out=cohort.left_out | {(cohort.roles.time, "outside the fit's follow-up"): outside},
+    )
+    sample = outcomes(within, analysis.device)
+    rows = sample.source.cpu().numpy()
+    profiles = encoding.profiles(values[rows], stratum[rows], analysis.device)
+    return replace(sample, encoding=encoding, x=profiles.x, stratum=profiles.stratum)
+
+
+def _renumbered(cohort: Cohort, codes: np.ndarray, levels: list[str], known: list[str], name: str) -> np.ndarray:
+    places = pd.Index(known).get_indexer(levels)[codes]
+    unseen = cohort.complete & (places < 0)
+    if unseen.any():
+        raise InputError(
+            f"Column {name} has the unseen level {levels[codes[unseen.argmax()]]!r}. The fit knows {listing(known)}."
+        )
+    return places.clip(min=0)
+
+
+def _values(cohort: Cohort, encoding: Encoding) -> np.ndarray:
+    places = {name: place for place, name in enumerate(cohort.roles.predictors)}
+    values = np.empty((len(cohort), len(encoding.predictors)), order="F")
+    for index, predictor in enumerate(encoding.predictors):
+        name = predictor.name
+        if name not in places:
+            raise InputError(f"The fit uses {name!r}, which is not among the cohort's exposures or covariates.")
+        if predictor.log != (name in cohort.roles.log) or bool(predictor.levels) != (name in cohort.levels):
+            kind = "as a log" if predictor.log else "as categories" if predictor.levels else "as plain numbers"
+            raise InputError(f"The fit takes {name!r} {kind}, and the cohort must too. Check 'log' and 'categorical'.")
+        values[:, index] = cohort.values[:, places[name]]
+        if predictor.levels:
+            codes = np.nan_to_num(values[:, index]).astype(np.int64)
+            values[:, index] = _renumbered(cohort, codes, cohort.levels[name], predictor.levels, repr(name))
+    return values
+
+
+def _events(cohort: Cohort, causes: list[str]) -> np.ndarray:
+    for cause in cohort.causes:
+        if cause not in causes:
+            raise unknown("cause for this fit:", cause, causes)
+    return np.array([0, *(causes.index(cause) + 1 for cause in cohort.causes)])[cohort.event.clip(min=0)]

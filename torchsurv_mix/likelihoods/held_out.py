@@ -1,0 +1,40 @@
+"""The likelihood on one time grid, by which any two models can be compared."""
+
+import torch
+from torch import Tensor
+
+from ..data.bins import EVENTS_PER_BIN, bin_edges, exit_bin, time_in_bins
+from ..data.sample import Sample
+from ..runtime import chunk_size, chunks
+
+# A step baseline may be flat in a bin where a held-out subject has an event.
+LEAST_SHARE_OF_CRUDE_HAZARD = 1e-3
+
+
+class GridLikelihood:
+    """log dH_k - sum_b s_b dH_b, for a row that spends the share s_b of bin b at risk and has its event in bin k.
+
+    dH is the rise in the cumulative hazard over a bin. This is the piecewise-exponential likelihood, less a
+    term in the bins' widths that would depend on the unit of time. The grid depends on the sample alone.
+    """
+
+    def __init__(self, sample: Sample) -> None:
+        self.edges = bin_edges(sample, None)
+        events = (sample.event > 0).double()
+        enough = max(2, int(events.sum()) // (EVENTS_PER_BIN * sample.strata * int(sample.event.max())))
+        if enough < len(self.edges) - 1:
+            self.edges = bin_edges(sample, enough)
+        size = chunk_size(len(self.edges), sample.device, cpu_scale=4)
+        at_risk = sum(sample.weight[rows] @ self._shares(sample[rows]) for rows in chunks(len(sample), size))
+        counts = torch.bincount(exit_bin(self.edges, sample), sample.weight * events, len(self.edges) - 1)
+        self.floor = LEAST_SHARE_OF_CRUDE_HAZARD * (counts / (at_risk + counts)).nan_to_num_()
+
+    def _shares(self, rows: Sample) -> Tensor:
+        return time_in_bins(self.edges, rows.entry, rows.exit).div_(self.edges.diff())
+
+    def __call__(self, rows: Sample, cumulative: Tensor) -> Tensor:
+        """Each row's log likelihood, from its cumulative hazards at the edges, [rows, edges, causes]."""
+        rise, last = cumulative.diff(dim=1), exit_bin(self.edges, rows)
+        own = rise[torch.arange(len(rows), device=rows.device), last, (rows.event - 1).clamp_(min=0)]
+        own = torch.where(rows.event > 0, own.maximum(self.floor[last]).log_(), 0.0)
+        return own - (rise.sum(-1) * self._shares(rows)).sum(1)

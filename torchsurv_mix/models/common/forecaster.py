@@ -1,0 +1,88 @@
+"""A fit's point predictions for the rows that it is scored on."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ...data.draws import Draws
+from ...data.encoding import Profiles
+from ...data.sample import Sample
+from ...layers.hazards import Hazards
+from ...likelihoods.held_out import GridLikelihood
+from ...runtime import chunk_size, chunks
+
+# A posterior's mean is taken over this many evenly spaced runs of draws.
+RUNS, DRAWS_IN_RUN = 8, 16
+ROWS_AT_ONCE = 2**13
+
+
+def point_draws(draws: Draws) -> list[slice]:
+    """The draws whose mean is the estimate."""
+    if draws.first:
+        return [slice(0, 1)]
+    if draws.kind != "posterior" or draws.count <= RUNS * DRAWS_IN_RUN:
+        return chunks(draws.count, RUNS * DRAWS_IN_RUN)
+    firsts = [(2 * run + 1) * draws.count // (2 * RUNS) - DRAWS_IN_RUN // 2 for run in range(RUNS)]
+    return [slice(first, first + DRAWS_IN_RUN) for first in firsts]
+
+
+@dataclass(frozen=True)
+class Forecaster:
+    """`hazards`, averaged over `draws`, predict a sample's `rows` from those of its `features` that the fit had."""
+
+    hazards: Hazards
+    draws: list[slice]
+    rows: Tensor
+    features: Tensor | None = None
+
+    def mean(self, ask: Callable[[Profiles, slice], Tensor], profiles: Profiles, width: int) -> Tensor:
+        """[profiles, ...]: the mean over the draws of `ask`, which evaluates the hazards at `width` times."""
+        if self.features is not None:
+            profiles = Profiles(profiles.x[:, self.features], profiles.stratum)
+        counts = [draws.stop - draws.start for draws in self.draws]
+        size = chunk_size(max(counts) * (width + self.hazards.width), profiles.x.device, cpu_scale=8)
+        totals = [
+            torch.stack([ask(profiles[rows], draws).sum(0) for draws in self.draws]).sum(0)
+            for rows in chunks(len(profiles), max(size, 8))
+        ]
+        return torch.cat(totals).div_(sum(counts))
+
+    def cumulative_hazard(self, profiles: Profiles, times: Tensor) -> Tensor:
+        """[profiles, times, causes]."""
+        return self.mean(lambda some, draws: self.hazards.cumulative_hazard(some, times, draws), profiles, len(times))
+
+    def log_cumulative_hazard(self, profiles: Profiles, times: Tensor, cause: int) -> Tensor:
+        """[profiles, later times]: from the first time, and of the draws' mean survival, so it ranks as that does."""
+
+        def survival(some: Profiles, draws: slice) -> Tensor:
+            cumulative = self.hazards.cumulative_hazard(some, times, draws)[..., cause]
+            return (cumulative[..., :1] - cumulative[..., 1:]).exp_()
+
+        return self.mean(survival, profiles, len(times)).clamp_(max=1).log_().neg_().log_()
+
+    def log_hazard(self, profiles: Profiles, times: Tensor) -> Tensor:
+        """[profiles, times, causes]."""
+        return self.mean(lambda some, draws: self.hazards.log_hazard(some, times, draws), profiles, len(times))
+
+
+def by_rows(forecasters: Sequence[Forecaster], sample: Sample, work: Callable[[Forecaster, Sample], Tensor]) -> Tensor:
+    """[rows, ...]: `work` on each row, by the forecaster whose row it is."""
+    result = None
+    for forecaster in forecasters:
+        for chunk in chunks(len(forecaster.rows), ROWS_AT_ONCE):
+            rows = forecaster.rows[chunk]
+            values = work(forecaster, sample[rows])
+            if result is None:
+                result = values.new_empty(len(sample), *values.shape[1:])
+            result[rows] = values
+    assert result is not None
+    return result
+
+
+def log_likelihoods(forecasters: Sequence[Forecaster], sample: Sample, likelihood: GridLikelihood) -> Tensor:
+    """Each row's log likelihood."""
+    return by_rows(
+        forecasters, sample, lambda fit, rows: likelihood(rows, fit.cumulative_hazard(rows.profiles, likelihood.edges))
+    )

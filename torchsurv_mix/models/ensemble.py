@@ -1,0 +1,97 @@
+"""A stack of other models, weighted by held-out likelihood."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from ..data.draws import Draws, WeightMatrix
+from ..data.sample import Sample
+from ..errors import InputError
+from ..layers.mixture import MixedHazards
+from ..likelihoods.held_out import GridLikelihood
+from ..likelihoods.risk_sets import sum_by
+from ..options import Whole, option
+from ..solvers.stacking import stacking_weights
+from .common.base import Fitted, Model
+from .common.choices import configured, model_choices
+from .common.cross_fitting import MOST_FOLDS, cross_fit, shared_folds
+from .common.forecaster import log_likelihoods
+
+
+def members(name: str, value: Any) -> dict[str, dict[str, Any]]:
+    choices = model_choices(name, value)
+    if len(choices) < 2 or any(choice["model"] == "ensemble" for choice in choices.values()):
+        raise InputError(f"'{name}' must name two or more models, none of them an ensemble.")
+    return choices
+
+
+@dataclass
+class Ensemble(Model):
+    """Each draw comes from one member, in proportion to the weights, so intervals include their disagreement."""
+
+    kind = "posterior"
+
+    models: list[str] | dict[str, dict[str, Any]] = option(
+        ["cox", "gp"], members, "the members: names, or labels mapped to their options"
+    )
+    folds: int = option(5, Whole(2, MOST_FOLDS), "cross-validation folds that weigh the members")
+
+    def fit(self, sample: Sample, weights: WeightMatrix) -> Fitted:
+        draws = weights.draws
+        models = {label: configured(choice) for label, choice in members("models", self.models).items()}
+        held_out, warnings = self._held_out(models, sample, draws.seed)
+        first = sample.first_rows
+        totals = sum_by(torch.stack(list(held_out.values())), sample.subject, len(first))
+        by_subject, subject_weights = (
+            totals[:, sample.subject[first]].T.cpu().numpy(),
+            sample.weight[first].cpu().numpy(),
+        )
+        stacked = stacking_weights(by_subject, subject_weights)
+        shares = np.diff(np.round(stacked.cumsum() * draws.count), prepend=0).astype(int).tolist()
+
+        parts, flags = [], []
+        for label, share in zip(held_out, shares, strict=True):
+            if share:
+                fitted, made = _member_fit(models[label], share, sample, draws)
+                parts.append((fitted.hazards, share, made.first, made.count))
+                own = made.first + torch.arange(share, device=sample.device) * made.count // share
+                flags.append(own >= 0 if fitted.converged is None else fitted.converged[own])
+                warnings += [f"Member {label!r}: {message}" for message in fitted.warnings]
+        scores = subject_weights @ by_subject / subject_weights.sum()
+        table = pd.DataFrame(
+            {"model": list(held_out), "weight": stacked.round(6), "draws": shares, "log_likelihood": scores}
+        )
+        hazards = MixedHazards(*map(list, zip(*parts, strict=True)))
+        return Fitted(hazards, torch.cat(flags), warnings, tables={"stacking": table})
+
+    def _held_out(self, models: dict[str, Model], sample: Sample, seed: int) -> tuple[dict[str, Tensor], list[str]]:
+        """Each row's held-out log likelihood under each member. A member that refuses the data is left out."""
+        folds, likelihood = shared_folds(sample, self.folds, seed), GridLikelihood(sample)
+        held_out, refusals = {}, []
+        for label, model in models.items():
+            try:
+                held_out[label] = log_likelihoods(cross_fit(model, folds)[0], sample, likelihood)
+            except InputError as error:
+                refusals.append(f"Member {label!r} was left out. {error}")
+        if not held_out:
+            raise InputError(f"No member could be fitted. {refusals[0]}")
+        return held_out, refusals
+
+
+def _member_fit(model: Model, share: int, sample: Sample, draws: Draws) -> tuple[Fitted, Draws]:
+    """A sampler or a forest runs as it would alone. The others make just the draws of their share."""
+    kind, count = model.draws(None)
+    if kind in ("bootstrap", "bag"):
+        kind, count = "survey" if kind == "bootstrap" and sample.design.survey else kind, min(share, count)
+    wanted = replace(draws, kind=kind, count=count)
+    fitted = model.fit(sample, WeightMatrix(sample, wanted))
+    if "interrupted" in fitted.statistics:
+        raise KeyboardInterrupt
+    return fitted, fitted.draws or wanted
+
+
+MODEL = Ensemble

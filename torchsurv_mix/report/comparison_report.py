@@ -1,0 +1,53 @@
+"""The report of a comparison, from its tables."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from . import plots
+from .fit_report import JOINT_NOTE, MOST_CURVES, settings_table, subjects_section, widest_curves
+from .page import Section, render
+from .text import compared_headline, compared_scores, compared_times, headline_note
+
+SCORES_NOTE = (
+    "Each subject is predicted by a fit that never saw it, on the same folds for all models. Concordance, AUC and "
+    "likelihood are better when higher, and Brier scores when lower. The likelihood's difference from the best is "
+    "paired by subject, so its interval is the one to judge models by."
+)
+
+
+def comparison_report(tables: Mapping[str, pd.DataFrame], settings: Mapping[str, Any], warnings: list[str]) -> str:
+    models, contrasts, both = tables["models"], tables["estimands"], ("estimate", "hazard_ratio")
+    counts = models[["rows", "rows_left_out", "subjects", "events"]].dropna().astype(int)
+    figure = plots.compared_contrasts(contrasts[contrasts["term"].isin(contrasts["term"].unique()[: MOST_CURVES + 1])])
+    sections = [
+        subjects_section(counts.to_dict("records")[0], tables["exclusions"]),
+        Section("Models", "All were fitted to the same rows.", [compared_times(models)]),
+        Section("Contrasts", headline_note(contrasts), [compared_headline(contrasts)], [figure]),
+    ]
+    if "joint_response" in tables:
+        figures = [plots.compared_curves(tables["joint_response"], quantity) for quantity in both]
+        sections.append(Section("The mixture as a whole", JOINT_NOTE, figures=figures))
+    if "exposure_response" in tables:
+        table, text = widest_curves(tables["exposure_response"])
+        figures = [plots.compared_curves(table, quantity) for quantity in both]
+        sections.append(Section("Exposure-response curves", text, figures=figures))
+    if "scores" in tables:
+        sections += _scores(tables["scores"])
+    sections.append(Section("Settings", tables=[settings_table(settings)]))
+    return render("Exposures and survival: models compared", warnings, sections)
+
+
+def _scores(table: pd.DataFrame) -> list[Section]:
+    metrics, summary, sections = set(table["metric"]), compared_scores(table), []
+    if summary:
+        figures = [plots.scores_over_time(table)] if metrics & {"auc", "brier"} else []
+        sections.append(Section("Cross-validated scores", SCORES_NOTE, summary, figures))
+    if "calibration" in metrics:
+        text = "Subjects grouped by their held-out risk. A calibrated model's groups lie on the diagonal."
+        sections.append(Section("Calibration", text, figures=[plots.calibration(table)]))
+    if "importance" in metrics:
+        text = "Shuffling one of several correlated exposures makes profiles unlike the data, which can overstate it."
+        sections.append(Section("Permutation importance", text, figures=[plots.importance(table)]))
+    return sections
