@@ -6,7 +6,7 @@ from torch.nn.functional import pad
 
 from ..data.encoding import Profiles
 from ..data.sample import Sample
-from ..likelihoods.cox import TINY
+from ..likelihoods.cox import TINY, CoxLikelihood
 from ..likelihoods.risk_sets import RiskSets, running_total, sum_by, take
 from ..parts import EVERY_DRAW, Part
 from .hazards import Hazards
@@ -97,6 +97,20 @@ class BaselineBuilder:
             self.shape = running_total(torch.where(increments[0] > 0, increments[0], floor))
         self.totals.append(take(totals, self.knots))
         self.shifts.append(shift)
+
+    def fit(self, likelihood: CoxLikelihood, score: Tensor) -> None:
+        """Add the baselines that go with these scores."""
+        state = likelihood(score)
+        self.add(likelihood.increments(state), state.shift)
+
+    def over_runs(self, values: Tensor) -> Tensor:
+        """[..., events] to [..., runs]: sums over the runs of slots between knots."""
+        return sum_by(values, torch.searchsorted(self.knots, self.sets.slot, right=True) - 1, len(self.knots) - 1)
+
+    def add_scaled(self, factors: Tensor) -> None:
+        """Add draws whose rise over each run is the first draw's times `factors` [draws, runs]."""
+        self.totals.append(running_total(self.totals[0][0].diff() * factors))
+        self.shifts.append(self.shifts[0][:1].expand(len(factors)))
 
     def hazards(self, score: Score) -> "ProportionalHazards":
         sets, (first_entry, last_exit) = self.sets, self.sample.follow_up

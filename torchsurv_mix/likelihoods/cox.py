@@ -1,6 +1,8 @@
 """The Cox partial likelihood, for many weight vectors at once."""
 
+from copy import copy
 from dataclasses import dataclass
+from math import log
 
 import torch
 from torch import Tensor
@@ -49,6 +51,23 @@ class CoxLikelihood:
         denominator = self._denominators(risk).clamp_(min=TINY)
         value = own.mul_(self.event_weights).addcmul_(self.mass, denominator.log(), value=-1).sum(-1)
         return CoxState(value, shift[:, 0], risk, denominator, self.mass / denominator)
+
+    def __getitem__(self, draws: Tensor) -> "CoxLikelihood":
+        """The likelihood of some of the draws."""
+        some = copy(self)
+        for name, value in vars(self).items():
+            if isinstance(value, Tensor):
+                setattr(some, name, value.index_select(0, draws))
+        return some
+
+    def unscaled(self, state: CoxState, mean_weight: float) -> float:
+        """The first draw's log likelihood for the weights as given, before they were rescaled to mean one."""
+        return mean_weight * (float(state.value[0]) - float(self.event_weights[0].sum()) * log(mean_weight))
+
+    def saturated(self) -> float:
+        """About the first draw's highest log likelihood: that when each slot's events hold all its risk."""
+        whole = self.sets.at_events(self.sets.over_tied_events(self.event_weights))
+        return -float(torch.xlogy(self.mass, whole if self.fraction is None else whole * (1 - self.fraction))[0].sum())
 
     def _denominators(self, values: Tensor) -> Tensor:
         """[draws, ..., rows] to [draws, ..., events]: R_k - (l / d_k) D_k of any per-row values."""

@@ -1,15 +1,16 @@
 """Linear Cox regression."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from math import log
 
 import torch
+from torch import Tensor
 
 from ..data.draws import WeightMatrix
 from ..data.sample import Sample
 from ..layers.proportional import BaselineBuilder
-from ..layers.scores import LinearScore
+from ..layers.scores import LinearScore, Score
 from ..likelihoods.risk_sets import RiskSets
 from ..options import OneOf, option
 from ..runtime import chunk_size, chunks, progress
@@ -34,6 +35,12 @@ class Cox(Model):
     )
 
     def fit(self, sample: Sample, weights: WeightMatrix) -> Fitted:
+        return self.regress(sample, weights, lambda linear: linear)[0]
+
+    def regress(
+        self, sample: Sample, weights: WeightMatrix, as_score: Callable[[LinearScore], Score]
+    ) -> tuple[Fitted, Tensor]:
+        """The fit and its coefficients' covariance. `as_score` lets a model recode profiles as it did `sample`."""
         sets, x = RiskSets(sample), sample.x
         check_identified(sample, sets)
         objective_for = partial(LinearCox, x, sets, self.ties, None)
@@ -49,8 +56,8 @@ class Cox(Model):
             chunk = weights[draws]
             solution = refit(objective_for, chunk, full.parameters, inverse, x.numel())
             replicates = objective_for(chunk)
-            fitted = replicates.state(solution.parameters)
-            baseline.add(replicates.likelihood.increments(fitted), fitted.shift)
+            refitted = replicates.state(solution.parameters)
+            baseline.add(replicates.likelihood.increments(refitted), refitted.shift)
             coefficients.append(solution.parameters)
             converged.append(~((solution.unsettled | unobserved(sample, chunk)) & ~full.unsettled).any(-1))
 
@@ -59,18 +66,17 @@ class Cox(Model):
         if robust:
             residuals = objective.likelihood.score_residuals(state, x)[0]
             covariance = covariance @ gradient_covariance(residuals, sample) @ covariance
-        # Weights were rescaled to mean one; the likelihood is reported for the weights as given.
-        scale, events = sample.design.mean_weight, float(objective.likelihood.event_weights.sum())
-        return Fitted(
-            baseline.hazards(LinearScore(torch.cat(coefficients))),
+        fitted = Fitted(
+            baseline.hazards(as_score(LinearScore(torch.cat(coefficients)))),
             torch.cat(converged),
             divergence_warnings(sample.encoding, full.unsettled[0]),
             {
-                "log_likelihood": scale * (float(state.value) - events * log(scale)),
+                "log_likelihood": objective.likelihood.unscaled(state, sample.design.mean_weight),
                 "standard_errors": "robust" if robust else "model-based",
             },
             {"coefficients": coefficient_table(sample.encoding, full.parameters[0], covariance, full.unsettled[0])},
         )
+        return fitted, covariance
 
 
 MODEL = Cox

@@ -13,6 +13,7 @@ class LinearCox:
         self.x, self.penalty = x, penalty
         self.likelihood = CoxLikelihood(sets, weights, ties)
         self._last: tuple[Tensor, CoxState] | None = None
+        self._information: tuple[CoxState, Tensor] | None = None
 
     def state(self, coefficients: Tensor) -> CoxState:
         if self._last is None or not self._last[0].equal(coefficients):
@@ -28,5 +29,8 @@ class LinearCox:
         return state.value - 0.5 * (pull * parameters).sum(-1), gradient - pull
 
     def information(self, parameters: Tensor) -> Tensor:
-        information = self.likelihood.information(self.state(parameters), self.x)
+        state = self.state(parameters)
+        if self._information is None or self._information[0] is not state:
+            self._information = state, self.likelihood.information(state, self.x)
+        information = self._information[1].clone()
         return information if self.penalty is None else information + self.penalty

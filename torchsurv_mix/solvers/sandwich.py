@@ -8,7 +8,7 @@ from ..likelihoods.risk_sets import sum_by, take
 
 
 def gradient_covariance(residuals: Tensor, sample: Sample) -> Tensor:
-    """The covariance of the summed `residuals` [parameters, rows], from how they vary between units.
+    """The covariance of the summed `residuals` [..., parameters, rows], from how they vary between units.
 
     In a survey, units are centred within their design stratum, with no finite-population correction.
     """
@@ -19,4 +19,4 @@ def gradient_covariance(residuals: Tensor, sample: Sample) -> Tensor:
         stratum = torch.repeat_interleave(sizes)
         totals = totals - take(sum_by(totals, stratum, len(sizes)) / sizes, stratum)
         totals = totals * (sizes.double() / (sizes - 1)).sqrt()[stratum]
-    return totals @ totals.T
+    return totals @ totals.mT

@@ -1,0 +1,164 @@
+"""Penalised spline bases, their tensor products, and the additive score built from them.
+
+Every basis is rotated so that its penalty is diagonal. The penalties of a tensor product are then
+diagonal too, and a model's whole penalty is a matrix [smoothing parameters, columns] of diagonals.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..parts import EVERY_DRAW, Part
+from .scores import Score
+
+
+class Basis(Part):
+    """Maps features [profiles, features] to columns [profiles, columns]."""
+
+    @property
+    def penalties(self) -> Tensor:
+        """[smoothing parameters, columns]: the diagonal of each penalty."""
+        raise NotImplementedError
+
+
+class LinearBasis(Basis):
+    """Some features as they are, with no penalty."""
+
+    features: Tensor
+
+    def __init__(self, features: Tensor) -> None:
+        super().__init__(features=features)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.index_select(1, self.features)
+
+    @property
+    def penalties(self) -> Tensor:
+        return self.features.new_zeros(0, len(self.features), dtype=torch.float64)
+
+
+class SplineBasis(Basis):
+    """Natural cubic splines of one feature, which are straight beyond the outer knots.
+
+    `pieces` is [knots + 1, 4, columns]: polynomials in the distance from the knot before, or from the first.
+    `roughness` is each column's integrated squared second derivative, up to one factor.
+    """
+
+    feature: int
+    knots: Tensor
+    pieces: Tensor
+    roughness: Tensor
+
+    def __init__(self, feature: int, knots: Tensor, pieces: Tensor, roughness: Tensor) -> None:
+        super().__init__(feature=feature, knots=knots, pieces=pieces, roughness=roughness)
+
+    @classmethod
+    def of(cls, x: Tensor, feature: int, knots: int, weight: Tensor, centred: bool = True) -> "SplineBasis":
+        """Columns of mean zero under `weight`, smoothest first: a line, after a constant unless `centred`.
+
+        Knots are at quantiles of the distinct values, of which there must be three or more. Columns are
+        orthogonal over the knots, so that tensor products have the penalties of mgcv's `ti`.
+        """
+        distinct = np.unique(x[:, feature].cpu().numpy())
+        places = np.quantile(distinct, np.linspace(0, 1, min(knots, len(distinct))))
+        pieces, penalty = _cardinal_splines(places)
+        cardinal = cls(feature, x.new_tensor(places), x.new_tensor(pieces), x.new_zeros(0))(x)
+        share = weight / weight.sum()
+        of_mean_zero = np.linalg.svd((share @ cardinal)[None].cpu().numpy())[2][1:].T
+        roughness, rotation = np.linalg.eigh(of_mean_zero.T @ penalty @ of_mean_zero)
+        rotation, roughness = of_mean_zero @ rotation, np.append(0, roughness[1:].clip(min=1e-14 * roughness[-1]))
+        # An eigenvector's sign is arbitrary, and random draws must not depend on it.
+        rotation *= np.sign(np.exp(np.arange(len(places))) @ rotation)
+        rotation /= float(share @ (cardinal @ x.new_tensor(rotation[:, 0])).square()) ** 0.5
+        roughness /= roughness[1]
+        if not centred:
+            rotation, roughness = np.column_stack([np.ones_like(places), rotation]), np.append(0, roughness)
+        return cls(feature, x.new_tensor(places), x.new_tensor(pieces @ rotation), x.new_tensor(roughness))
+
+    def forward(self, x: Tensor) -> Tensor:
+        values = x[:, self.feature].contiguous()
+        piece = torch.searchsorted(self.knots, values)
+        offset = (values - self.knots[(piece - 1).clamp_(min=0)])[:, None]
+        columns = self.pieces[:, 3].contiguous().index_select(0, piece)
+        for power in (2, 1, 0):
+            columns = self.pieces[:, power].contiguous().index_select(0, piece).addcmul_(columns, offset)
+        return columns
+
+    @property
+    def penalties(self) -> Tensor:
+        return self.roughness[None]
+
+
+def _cardinal_splines(knots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The pieces of the splines that are one at one knot and zero at the others, and their roughness matrix."""
+    gap, values = np.diff(knots), np.eye(len(knots))
+    width = gap[:, None]
+    chord = np.diff(values, axis=0) / width
+    kink = np.diff(chord, axis=0)
+    band = np.diag((gap[:-1] + gap[1:]) / 3) + np.diag(gap[1:-1] / 6, 1) + np.diag(gap[1:-1] / 6, -1)
+    bend = np.pad(np.linalg.solve(band, kink), ((1, 1), (0, 0)))
+    slope = chord - width * (2 * bend[:-1] + bend[1:]) / 6
+    pieces = np.zeros((len(knots) + 1, 4, len(knots)))
+    pieces[1:-1] = np.stack([values[:-1], slope, bend[:-1] / 2, np.diff(bend, axis=0) / (6 * width)], 1)
+    pieces[0, :2] = values[0], slope[0]
+    pieces[-1, :2] = values[-1], chord[-1] + gap[-1] * bend[-2] / 6
+    return pieces, kink.T @ bend[1:-1]
+
+
+class TensorBasis(Basis):
+    """Every product of a column of `first` and one of `second`, with each margin's penalties.
+
+    Centred margins give a pure interaction, which leaves the main effects to their own terms.
+    """
+
+    first: Basis
+    second: Basis
+
+    def __init__(self, first: Basis, second: Basis) -> None:
+        super().__init__(first=first, second=second)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (self.first(x)[:, :, None] * self.second(x)[:, None]).flatten(1)
+
+    @property
+    def penalties(self) -> Tensor:
+        first, second = self.first.penalties, self.second.penalties
+        return torch.cat([first.repeat_interleave(second.shape[1], 1), second.repeat(1, first.shape[1])])
+
+
+class AdditiveBasis(Basis):
+    """Several terms side by side."""
+
+    terms: list[Basis]
+
+    def __init__(self, terms: list[Basis]) -> None:
+        super().__init__(terms=terms)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat([term(x) for term in self.terms], 1)
+
+    @property
+    def penalties(self) -> Tensor:
+        return torch.block_diag(*(term.penalties for term in self.terms))
+
+    @property
+    def widths(self) -> list[int]:
+        return [term.penalties.shape[1] for term in self.terms]
+
+
+class BasisScore(Score):
+    """`coefficients` is [draws, columns]. `mixed` says that a term joins an exposure and a covariate."""
+
+    basis: Basis
+    coefficients: Tensor
+    mixed: bool
+
+    def __init__(self, basis: Basis, coefficients: Tensor, mixed: bool) -> None:
+        super().__init__(basis=basis, coefficients=coefficients, mixed=mixed)
+
+    def forward(self, x: Tensor, draws: slice = EVERY_DRAW) -> Tensor:
+        return (self.coefficients[draws] @ self.basis(x).T)[:, None]
+
+    @property
+    def separable(self) -> bool:
+        return not self.mixed

@@ -1,0 +1,106 @@
+"""Quantile g-computation on the Cox model: the effect of raising every exposure by one quantile."""
+
+from dataclasses import dataclass, replace
+from math import exp
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from ..data.draws import WeightMatrix
+from ..data.sample import Sample
+from ..errors import InputError, listing
+from ..inference.reference import quantiles
+from ..layers.scores import LinearScore, Score
+from ..options import Whole, option
+from ..parts import EVERY_DRAW, Part
+from .common.base import Fitted
+from .cox import Cox
+
+# A standardised value this close to a cut is on it, whatever the rounding.
+ON_CUT = 1e-9
+
+
+class Quantiser(Part):
+    """Replaces each exposure by the number of its `cuts` [exposures, cuts] that it exceeds, less its `centre`."""
+
+    cuts: Tensor
+    centre: Tensor
+
+    def __init__(self, cuts: Tensor, centre: Tensor) -> None:
+        super().__init__(cuts=cuts, centre=centre)
+
+    def forward(self, x: Tensor) -> Tensor:
+        passed = torch.searchsorted(self.cuts, x[:, : len(self.cuts)].T.contiguous() - ON_CUT)
+        return torch.cat([passed.T - self.centre, x[:, len(self.cuts) :]], 1)
+
+
+class QuantileScore(Score):
+    quantiser: Quantiser
+    linear: LinearScore
+
+    def __init__(self, quantiser: Quantiser, linear: LinearScore) -> None:
+        super().__init__(quantiser=quantiser, linear=linear)
+
+    def forward(self, x: Tensor, draws: slice = EVERY_DRAW) -> Tensor:
+        return self.linear(self.quantiser(x), draws)
+
+    @property
+    def separable(self) -> bool:
+        return True
+
+
+@dataclass
+class QuantileGComputation(Cox):
+    quantiles: int = option(4, Whole(2, 100), "the number of groups into which each exposure is cut")
+
+    def fit(self, sample: Sample, weights: WeightMatrix) -> Fitted:
+        encoding, exposures = sample.encoding, sample.encoding.exposures
+        cuts = self._cuts(sample)
+        steps = cuts.isfinite().sum(1)
+        quantiser = Quantiser(cuts, steps.double() / 2)
+        per_step = [replace(each, scale=1.0) if each.exposure else each for each in encoding.predictors]
+        scored = replace(sample, x=quantiser(sample.x), encoding=replace(encoding, predictors=per_step))
+        fitted, covariance = self.regress(scored, weights, lambda linear: QuantileScore(quantiser, linear))
+
+        table, own = fitted.tables["coefficients"], slice(len(exposures))
+        effects = table["estimate"].to_numpy()[own]
+        se = float(covariance[own, own].sum().sqrt()) if np.isfinite(table["se"][own]).all() else np.inf
+        joint = pd.DataFrame({"term": ["mixture"], "estimate": [effects.sum()], "se": [se]})
+        fitted.tables["coefficients"] = pd.concat([joint, table], ignore_index=True)
+        partial = np.where(effects > 0, effects[effects > 0].sum(), effects[effects <= 0].sum())
+        fitted.tables["weights"] = pd.DataFrame(
+            {
+                "exposure": [exposure.name for exposure in exposures],
+                "direction": np.where(effects > 0, "positive", "negative"),
+                "weight": effects / partial,
+                "partial_effect": partial,
+                "groups": steps.cpu().numpy() + 1,
+            }
+        )
+        fitted.statistics["hazard_ratio_per_quantile"] = exp(min(effects.sum(), 700))
+        merged = (steps < self.quantiles - 1).tolist()
+        if tied := [each.name for each, fewer in zip(exposures, merged, strict=True) if fewer and each.continuous]:
+            fitted.warnings.append(
+                f"Quantiles of {listing(tied)} coincide, so they have fewer than {self.quantiles} groups and one "
+                "step spans more of the cohort. table('weights') gives the numbers of groups."
+            )
+        return fitted
+
+    def _cuts(self, sample: Sample) -> Tensor:
+        """[exposures, quantiles - 1], padded with infinity. Quantiles that coincide merge, as in R's qgcomp."""
+        exposures, first = sample.encoding.exposures, sample.first_rows
+        if unordered := [exposure.name for exposure in exposures if len(exposure.levels) > 2]:
+            raise InputError(f"Exposure {listing(unordered)} is categorical and has no quantiles. Make it a covariate.")
+        weight = sample.weight[first].cpu().numpy() if sample.design.weighted else None
+        cuts = np.full((len(exposures), self.quantiles - 1), np.inf)
+        for index, values in enumerate(sample.x[first, : len(exposures)].T.cpu().numpy()):
+            inner = np.unique(quantiles(values, weight, np.linspace(0, 1, self.quantiles + 1)))[1:-1]
+            if not exposures[index].continuous or not len(inner):
+                inner = values.min(keepdims=True)
+            cuts[index, : len(inner)] = inner
+        return sample.x.new_tensor(cuts)
+
+
+MODEL = QuantileGComputation
