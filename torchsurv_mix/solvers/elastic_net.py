@@ -1,0 +1,183 @@
+"""Elastic-net Cox fits for many weight vectors and penalties at once, by proximal Newton steps.
+
+Likelihoods and gradients are batched on the device. Coefficients stay on the host, with the kernels.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..likelihoods.cox import CoxLikelihood, CoxState
+from ..runtime import chunk_size, chunks
+from .coordinate_descent import combine, descend, penalty_of
+
+MOST_STEPS = 1000
+# With few columns each problem keeps an exact Hessian, and renews it every so many steps of one solve.
+MOST_EXACT_COLUMNS = 256
+STEPS_PER_HESSIAN = 3
+MOMENTUM = 0.9
+
+
+def host(values: Tensor) -> np.ndarray:
+    return values.contiguous().cpu().numpy()
+
+
+@dataclass
+class Columns:
+    """The design `x` [rows, features], whose first `penalised` features bear the penalty."""
+
+    x: Tensor
+    penalised: int
+
+    @cached_property
+    def by_feature(self) -> np.ndarray:
+        return host(self.x.T)
+
+    @property
+    def few(self) -> bool:
+        rows, features = self.x.shape
+        return features <= min(MOST_EXACT_COLUMNS, max(rows // 4, 16))
+
+    def scores(self, coefficients: np.ndarray) -> Tensor:
+        if self.few or 8 * np.count_nonzero(coefficients[0]) > coefficients.shape[1]:
+            return self.x.new_tensor(coefficients) @ self.x.T
+        return torch.as_tensor(combine(self.by_feature, coefficients), device=self.x.device)
+
+    @cached_property
+    def for_ridge(self) -> tuple["Columns", Tensor]:
+        """The same ridge problem on no more columns than rows, and the rotation [those, penalised] onto them."""
+        x = self.x[:, : self.penalised]
+        values, vectors = torch.linalg.eigh(x @ x.T)
+        kept = values > 1e-12 * values[-1]
+        lengths, vectors = values[kept].sqrt(), vectors[:, kept]
+        reduced = torch.cat([vectors * lengths, self.x[:, self.penalised :]], 1)
+        return Columns(reduced, len(lengths)), (vectors / lengths).T @ x
+
+
+class ElasticNet:
+    """Maximises log L(x b) - lasso |b| - ridge b'b / 2 for each draw of `likelihood`: the *problems*.
+
+    `coefficients` holds the starting values and then the solutions, and `value` their log likelihoods.
+    """
+
+    def __init__(self, columns: Columns, likelihood: CoxLikelihood, coefficients: np.ndarray) -> None:
+        self.columns, self.likelihood, self.coefficients = columns, likelihood, coefficients.copy()
+        self.value = np.zeros(len(coefficients))
+        self.slopes: np.ndarray | None = None
+        self.roots: np.ndarray | None = None
+
+    def keep(self, problems: np.ndarray) -> None:
+        """Drop all the other problems."""
+        self.likelihood = self._some(problems)
+        for name in ("coefficients", "value", "slopes", "roots"):
+            if getattr(self, name) is not None:
+                setattr(self, name, getattr(self, name)[problems])
+
+    def _some(self, problems: np.ndarray) -> CoxLikelihood:
+        if len(problems) == len(self.coefficients):
+            return self.likelihood
+        return self.likelihood[torch.as_tensor(problems, device=self.columns.x.device)]
+
+    def solve(
+        self, lasso: np.ndarray, ridge: np.ndarray, tolerance: float, screen: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Step until the squared step, in standard errors, is under `tolerance`. Returns which problems got there.
+
+        With many columns, only those whose slope last exceeded `screen` are tried at first. Any other whose
+        slope exceeds `lasso` at the end is then brought in.
+        """
+        problems, columns = np.arange(len(self.coefficients)), self.columns
+        converged, working = np.ones(len(problems), dtype=bool), np.ones(self.coefficients.shape, dtype=bool)
+        if columns.few:
+            return self._ascend(problems, working, lasso, ridge, tolerance)
+        if self.slopes is None:
+            self.slopes = self._slopes(problems)
+        working = (self.slopes >= (lasso if screen is None else screen)[:, None]) | (self.coefficients != 0)
+        working[:, columns.penalised :] = True
+        while len(problems):
+            converged[problems] = self._ascend(problems, working, lasso, ridge, tolerance)
+            self.slopes[problems] = slopes = self._slopes(problems)
+            missed = ((slopes > lasso[problems, None]) & ~working[problems]).any(1)
+            problems = problems[missed]
+            working[problems] |= slopes[missed] > 0.95 * lasso[problems, None]
+        return converged
+
+    def _slopes(self, problems: np.ndarray) -> np.ndarray:
+        likelihood = self._some(problems)
+        state = likelihood(self.columns.scores(self.coefficients[problems]))
+        self.value[problems] = host(state.value)
+        return host((likelihood.gradient(state) @ self.columns.x).abs_())
+
+    def _ascend(
+        self, problems: np.ndarray, working: np.ndarray, lasso: np.ndarray, ridge: np.ndarray, tolerance: float
+    ) -> np.ndarray:
+        """Solve on the working columns. A trial that loses ground is pulled halfway back to the last good one."""
+        columns, everyone = self.columns, problems
+        trial = self.coefficients[problems]
+        good, landed, best = trial, trial, np.full(len(problems), -np.inf)
+        run = np.zeros(len(problems))
+        for step in range(MOST_STEPS):
+            likelihood, penalty = self._some(problems), (columns.penalised, lasso[problems], ridge[problems])
+            state = likelihood(columns.scores(trial))
+            value = host(state.value)
+            objective = value - penalty_of(trial, *penalty)
+            worse = ~(objective >= best - 1e-12 * np.abs(value))
+            new, free = trial.copy(), working[problems] & ~worse[:, None]
+            if columns.few:
+                gradient = host(likelihood.gradient(state) @ columns.x)
+                roots = self._roots(problems, likelihood, state, step % STEPS_PER_HESSIAN == STEPS_PER_HESSIAN - 1)
+                residuals = np.linalg.solve(roots, gradient[..., None])[..., 0]
+                length = descend(
+                    roots, np.ones_like(new), residuals, False, new, free, *penalty, 1e-4 * tolerance, 1e-6
+                )
+                self.value[problems] = value + (gradient * (new - trial)).sum(1) - length / 2
+                if ridge[problems].any():
+                    self.value[problems] += 0.5 * ridge[problems] * np.square(new - trial)[:, : penalty[0]].sum(1)
+            else:
+                # The expected counts bound the Hessian in the scores from above.
+                weights, residuals = host(likelihood.expected(state)), host(likelihood.gradient(state))
+                length = descend(
+                    columns.by_feature[None], weights, residuals, True, new, free, *penalty, 0.02 * tolerance, 0.02
+                )
+            done = (length < tolerance) & ~worse
+            self.coefficients[problems[~worse]] = new[~worse]
+            going = ~done
+            problems = problems[going]
+            if not len(problems):
+                break
+            trial, new, good, landed, worse = trial[going], new[going], good[going], landed[going], worse[going]
+            best, run = np.where(worse, best[going], objective[going]), run[going]
+            retreat = np.where(run[worse, None] > 1, landed[worse], (trial[worse] + good[worse]) / 2)
+            trial[worse], new[worse] = good[worse], landed[worse]
+            good, trial = trial, new.copy()
+            if not columns.few:
+                # Steps under a bound are short, and momentum makes up for it.
+                trial = extrapolated(new, landed, np.minimum(run / (run + 2), MOMENTUM)[:, None])
+            trial[worse], landed, run = retreat, new, np.where(worse, 0, run + 1)
+        return ~np.isin(everyone, problems)
+
+    def _roots(self, problems: np.ndarray, likelihood: CoxLikelihood, state: CoxState, renew: bool) -> np.ndarray:
+        """Each problem's Cholesky factor of a recent Hessian."""
+        x = self.columns.x
+        if self.roots is None or renew:
+            if self.roots is None:
+                self.roots = np.empty((len(self.coefficients), x.shape[1], x.shape[1]))
+            for chunk in chunks(len(problems), chunk_size(x.numel(), x.device, cpu_scale=2)):
+                some = likelihood[torch.arange(chunk.start, chunk.stop, device=x.device)]
+                information = some.information(CoxState(*(part[chunk] for part in vars(state).values())), x)
+                diagonal = information.diagonal(0, -2, -1)
+                diagonal += 1e-10 * diagonal.amax(-1, keepdim=True).clamp(min=1)
+                self.roots[problems[chunk]] = host(torch.linalg.cholesky_ex(information)[0])
+        return self.roots[problems]
+
+
+def extrapolated(latest: np.ndarray, earlier: np.ndarray, reach: np.ndarray | float) -> np.ndarray:
+    """Carry on along the last move, stopping at zero."""
+    further = latest - earlier
+    further *= reach
+    further += latest
+    further *= further * latest > 0
+    return further

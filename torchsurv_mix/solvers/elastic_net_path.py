@@ -1,0 +1,114 @@
+"""Elastic-net paths, with every alpha and every weight vector in one batch."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..likelihoods.cox import CoxLikelihood
+from ..likelihoods.risk_sets import RiskSets
+from ..runtime import chunk_size, chunks, progress
+from .elastic_net import Columns, ElasticNet, extrapolated, host
+
+# A search needs each fit only to within a small share of a standard error.
+SEARCH_TOLERANCE = 1e-3
+# A path ends when it has explained this share of the null deviance, or gains under this share in five steps.
+SATURATED, FLAT = 0.99, 1e-3
+LEAST_STEPS = 10
+
+
+@dataclass
+class Paths:
+    """`coefficients[alpha]` is the first draw's, [steps, features]. `held_out` is [alphas, lambdas, folds].
+
+    A fold's held-out log likelihood is the first draw's at the fold's coefficients, less the fold's own
+    (Verweij and van Houwelingen). It is NaN past the end of a path.
+    """
+
+    coefficients: list[np.ndarray]
+    held_out: np.ndarray
+
+
+@dataclass
+class CoxNet:
+    """Minimises -log L / `size` + lambda (alpha |b| + (1 - alpha) b'b / 2)."""
+
+    columns: Columns
+    sets: RiskSets
+    ties: str
+    size: float
+
+    def _groups(self, alphas: np.ndarray) -> list[tuple[np.ndarray, Columns, Tensor | None]]:
+        """Positions in `alphas` with the columns to solve them on. Wide ridge problems are rotated."""
+        rotated = (alphas == 0) & (self.columns.penalised > len(self.columns.x))
+        groups = [(np.flatnonzero(~rotated), self.columns, None)] if not rotated.all() else []
+        return [*groups, (np.flatnonzero(rotated), *self.columns.for_ridge)] if rotated.any() else [*groups]
+
+    def solve(
+        self, weights: Tensor, alphas: np.ndarray, lambdas: np.ndarray, start: np.ndarray, tolerance: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A fit for each line of the arguments, and whether it converged."""
+        coefficients, converged = np.empty_like(start), np.empty(len(start), dtype=bool)
+        for members, columns, rotation in self._groups(alphas):
+            for chunk in chunks(len(members), chunk_size(max(columns.x.shape), weights.device, cpu_scale=8)):
+                some = members[chunk]
+                likelihood = CoxLikelihood(self.sets, weights[torch.as_tensor(some, device=weights.device)], self.ties)
+                net = ElasticNet(columns, likelihood, _turned(start[some], rotation, back=False))
+                strength = self.size * lambdas[some]
+                converged[some] = net.solve(strength * alphas[some], strength * (1 - alphas[some]), tolerance)
+                coefficients[some] = _turned(net.coefficients, rotation, back=True)
+        return coefficients, converged
+
+    def paths(self, weights: Tensor, alphas: np.ndarray, lambdas: np.ndarray, start: np.ndarray, cut: bool) -> Paths:
+        """Follow the falling `lambdas` [alphas, steps]. `weights` has the whole data first, then its folds.
+
+        With `cut`, a path ends once going on could change nothing.
+        """
+        found: list[list[np.ndarray]] = [[] for _ in alphas]
+        held_out, draws = np.full((*lambdas.shape, len(weights) - 1), np.nan), len(weights)
+        whole = CoxLikelihood(self.sets, weights[:1], self.ties)
+        null, saturated = float(whole(self.columns.scores(start[None])).value), whole.saturated()
+        coefficients = [np.empty(0)] * len(alphas)
+        for members, columns, rotation in self._groups(alphas):
+            likelihood = CoxLikelihood(self.sets, weights.repeat(len(members), 1), self.ties)
+            earlier = np.tile(_turned(start[None], rotation, back=False), (len(members) * draws, 1))
+            net, live, gains = ElasticNet(columns, likelihood, earlier), members, np.zeros(lambdas.shape)
+            for step in progress(range(lambdas.shape[1]), "Following the paths"):
+                alpha = alphas[live].repeat(draws)
+                # A fold's likelihood is a smaller sum, and so is its penalty.
+                size = self.size * np.tile(host(weights.sum(1) / weights[0].sum()), len(live))
+                now, last, before = (size * lambdas[live, max(step - back, 0)].repeat(draws) for back in range(3))
+                latest = net.coefficients
+                if step > 1:
+                    reach = np.minimum(np.log(now / last) / np.log(last / before), 1) if cut else 0 * now
+                    net.coefficients = extrapolated(latest, earlier, reach[:, None])
+                earlier = latest if step > 1 else latest.copy()
+                net.solve(alpha * now, (1 - alpha) * now, SEARCH_TOLERANCE, screen=alpha * (2 * now - last))
+
+                value = net.value.reshape(len(live), draws)
+                if draws > 1:
+                    everyone = host(whole(columns.scores(net.coefficients)).value).reshape(value.shape)
+                    held_out[live, step] = (everyone - value)[:, 1:]
+                for member, solution in zip(live, net.coefficients[::draws], strict=True):
+                    found[member].append(solution.copy())
+                gains[live, step] = gain = value[:, 0] - null
+                ended = (gain > SATURATED * (saturated - null)) | (gain - gains[live, max(step - 5, 0)] < FLAT * gain)
+                if cut and step >= LEAST_STEPS and ended.any():
+                    kept, live = np.flatnonzero(~ended.repeat(draws)), live[~ended]
+                    if not len(live):
+                        break
+                    net.keep(kept)
+                    earlier = earlier[kept]
+            for member in members:
+                coefficients[member] = _turned(np.stack(found[member]), rotation, back=True)
+        return Paths(coefficients, held_out)
+
+
+def _turned(coefficients: np.ndarray, rotation: Tensor | None, back: bool) -> np.ndarray:
+    """Coefficients onto the rotated columns, or `back` from them."""
+    if rotation is None:
+        return coefficients
+    rotation = rotation if back else rotation.T
+    turned = host(rotation.new_tensor(coefficients[:, : len(rotation)]) @ rotation)
+    return np.concatenate([turned, coefficients[:, len(rotation) :]], 1)
