@@ -1,6 +1,7 @@
 """Elastic-net Cox regression, with lambda and alpha chosen by cross-validation."""
 
 from dataclasses import dataclass
+from math import sqrt
 
 import numpy as np
 import pandas as pd
@@ -27,8 +28,6 @@ from .common.tuning import Tuning, folds_option, rule_option, with_folds
 from .cox import ties_option
 
 EXACT_TOLERANCE, PATH_TOLERANCE = 1e-14, 1e-7
-# Replicates are penalised less than the estimate, or shrinkage would pull their intervals off the truth.
-UNDERSMOOTHING = 0.5
 MOST_PATH_TERMS = 200
 MOST_SETTINGS = 2000
 EVENTS_PER_EXPOSURE = 2
@@ -85,7 +84,8 @@ class ElasticNetCox(Model):
 
     def fit(self, sample: Sample, weights: WeightMatrix) -> Fitted:
         sets, alphas, seed = RiskSets(sample), np.array(self.alpha), weights.draws.seed
-        check_identified(sample, sets, sample.encoding.exposure_width)
+        exposures, events = sample.encoding.exposure_width, int(sample.event.sum())
+        check_identified(sample, sets, exposures)
         baseline, coefficients, converged = BaselineBuilder(sample, sets), [], []
 
         def add(search: _Search, chunk: Tensor, settings: np.ndarray, factor: float, tolerance: float) -> None:
@@ -108,12 +108,13 @@ class ElasticNetCox(Model):
             settings = np.zeros((2, len(weights)), dtype=np.int64)
             if search.tuning:
                 settings[:] = search.tuning.redraw(len(weights), seed)
+            # Shrinkage would pull intervals off the truth, so replicates shed as much of it as the events allow.
+            undersmoothing = min(1.0, sqrt(exposures / events))
             size = chunk_size(max(sample.x.shape), sample.device, cpu_scale=8)
             for draws in progress(chunks(len(weights), size, start=1), "Fitting replicates"):
-                add(search, weights[draws], settings[:, draws], UNDERSMOOTHING, SEARCH_TOLERANCE)
+                add(search, weights[draws], settings[:, draws], undersmoothing, SEARCH_TOLERANCE)
 
         found, (family, step) = np.concatenate(coefficients), search.choice
-        exposures, events = sample.encoding.exposure_width, int(sample.event.sum())
         warnings = divergence_warnings(sample.encoding, search.diverging)
         if not converged[0][0]:
             warnings.append("The fit did not converge at the chosen penalty. Try larger 'lambdas'.")

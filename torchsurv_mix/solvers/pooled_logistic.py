@@ -28,10 +28,10 @@ class PooledLogistic:
 
     def __init__(self, sample: Sample, likelihood: DiscreteLikelihood, weights: Tensor) -> None:
         self.sample, self.likelihood, self.weights = sample, likelihood, weights
+        self.features = sample.x.shape[1]
 
     def split(self, parameters: Tensor) -> tuple[Tensor, Tensor]:
-        features = self.sample.x.shape[1]
-        return parameters[:, :features], parameters[:, features:].unflatten(1, (-1, self.sample.strata))
+        return parameters[:, : self.features], parameters[:, self.features :].unflatten(1, (-1, self.sample.strata))
 
     def logits(self, parameters: Tensor) -> Tensor:
         coefficients, intercepts = self.split(parameters)
@@ -42,15 +42,22 @@ class PooledLogistic:
         slope *= self.weights[:, None]
         intercepts = self.split(parameters)[1].flatten(1)
         pull = INTERCEPT_PRECISION * intercepts
-        gradient = torch.cat([slope.sum(1) @ self.sample.x, sum_by_stratum(slope, self.sample).flatten(1) - pull], 1)
+        gradient = torch.cat([self._on_coefficients(slope), sum_by_stratum(slope, self.sample).flatten(1) - pull], 1)
         return (value * self.weights).sum(-1) - 0.5 * (pull * intercepts).sum(-1), gradient
 
-    def information(self, parameters: Tensor) -> Tensor:
+    def _on_coefficients(self, slope: Tensor) -> Tensor:
+        return slope.sum(1) @ self.sample.x
+
+    def _coefficient_blocks(self, curvature: Tensor) -> tuple[Tensor, Tensor]:
+        """The information among the coefficients, and between them and the intercepts."""
         x = self.sample.x
-        curvature = self.likelihood.information(self.logits(parameters)) * self.weights[:, None]
         cross = torch.stack([sum_by_stratum(curvature * feature, self.sample).flatten(1) for feature in x.T], 1)
+        return (curvature.sum(1, keepdim=True) * x.T) @ x, cross
+
+    def information(self, parameters: Tensor) -> Tensor:
+        curvature = self.likelihood.information(self.logits(parameters)) * self.weights[:, None]
+        slopes, cross = self._coefficient_blocks(curvature)
         own = torch.diag_embed(sum_by_stratum(curvature, self.sample).flatten(1) + INTERCEPT_PRECISION)
-        slopes = (curvature.sum(1, keepdim=True) * x.T) @ x
         return torch.cat([torch.cat([slopes, cross], 2), torch.cat([cross.mT, own], 2)], 1)
 
     def coefficient_influence(self, parameters: Tensor, inverse: Tensor) -> Tensor:
