@@ -9,8 +9,10 @@ import pandas as pd
 import torch
 
 import torchsurv_mix as tsm
-from torchsurv_mix.evaluation.metrics import INTEGRAL_STEPS
+from torchsurv_mix.evaluation.metrics import INTEGRAL_STEPS, Scoring
+from torchsurv_mix.evaluation.scored_rows import outcomes
 
+CPU = torch.device("cpu")
 HORIZON = 6.0
 TIMES = np.linspace(0, HORIZON, INTEGRAL_STEPS + 1)[1:]
 
@@ -35,10 +37,23 @@ def speed(rows: int) -> None:
         "harrell_c": lambda: metrics.concordance_index_censored(outcome.f0, outcome.f1, risk[:, -1])[0],
         "uno_c": lambda: metrics.concordance_index_ipcw(outcome, outcome, risk[:, -1], HORIZON)[0],
     }
+    by_time = torch.tensor(risk[outcomes(cohort, CPU).source].T.copy())
+
+    def brier_of_predictions() -> list[dict[str, float]]:
+        sample = outcomes(cohort, CPU)
+        scoring = Scoring.of(sample, cohort.causes, 0, "brier", TIMES, None, 0.95, 0)
+        return [scoring.brier(risks, time).line(sample, 0.95) for risks, time in zip(by_time, TIMES, strict=True)]
+
+    timing.show(
+        "brier, handed predictions",
+        timing.seconds(brier_of_predictions, 7),
+        "scikit-survival",
+        timing.seconds(peers["brier"], 7),
+    )
     for metric, peer in peers.items():
-        ours = timing.seconds(lambda metric=metric: fit.evaluate(cohort, TIMES, metrics=metric))
+        ours = timing.seconds(lambda metric=metric: fit.evaluate(cohort, TIMES, metrics=metric), 7)
         quadratic = metric.endswith("_c")
-        timing.show(metric, ours, "scikit-survival", timing.seconds(peer, 1 if quadratic else 3, not quadratic))
+        timing.show(metric, ours, "scikit-survival", timing.seconds(peer, 1 if quadratic else 7, not quadratic))
 
 
 def growth(rows: int) -> None:

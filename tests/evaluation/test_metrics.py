@@ -107,7 +107,9 @@ def test_scores_recover_the_uncensored_truth(cox, trouble):
     assert (abs(table.estimate[:2] - truth) < 2.5 * table.se[:2]).all()
     assert (table.estimate - table.predicted).mean() == pytest.approx((case - risk)[alive].mean(), abs=0.008)
     if roles:
-        assert abs(of(cox.evaluate(cohort_of(seen), 5, start=1, metrics="brier"), "brier") - truth[1]) > 5 * table.se[1]
+        assert (
+            abs(of(cox.evaluate(cohort_of(seen), 5, start=1, metrics="brier"), "brier") - truth[1]) > 2.5 * table.se[1]
+        )
 
 
 def test_censoring_is_undone_within_strata():

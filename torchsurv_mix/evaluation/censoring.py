@@ -44,7 +44,7 @@ class CensoringWeights:
         self.sizes = sum_by_stratum(sample.weight * opens, sample)
         self.inverse = torch.zeros_like(sample.weight)
         rows = followed.nonzero()[:, 0]
-        later = sample[rows]
+        later = sample if len(rows) == len(sample) else sample[rows]
         sets = RiskSets(later)
         curve = ProductLimit.of(sets, later.weight)
         self.inverse[rows[sets.events]] = sets.at_events(curve.before / curve.at_risk)
@@ -53,18 +53,20 @@ class CensoringWeights:
         # The censored are known to have outlived the events at their own time.
         self._known_until = torch.where(sample.event > 0, sample.exit.nextafter(-sample.weight), sample.exit)
         # Where one row of a subject ends as the next begins, the earlier speaks for that instant.
-        continues = self.origin != torch.arange(len(sample), device=sample.device)
-        self._known_from = torch.where(continues, sample.entry.nextafter(sample.entry + 1), sample.entry)
+        known_from = torch.where(opens, sample.entry, sample.entry.nextafter(sample.entry + 1))
+        self._known_from = known_from if known_from.max() > start else None
 
     def at(self, time: float) -> tuple[Tensor, Tensor]:
         """Each row's weight as an event by `time`, and as a survivor of it."""
         sample = self.sample
-        ended = self._of_events * (sample.exit <= time)
-        surviving = sample.weight * ((self._known_from <= time) & (time <= self._known_until))
+        # A comparison that writes floats is several times faster than one that writes a mask.
+        ended = torch.le(sample.exit, time, out=torch.empty_like(sample.exit)).mul_(self._of_events)
+        surviving = torch.ge(self._known_until, time, out=torch.empty_like(ended)).mul_(sample.weight)
+        if self._known_from is not None:
+            surviving *= self._known_from <= time
         left = (self.sizes - sum_by_stratum(ended, sample)).clamp_(min=0)
-        return ended, surviving.mul_(
-            by_row(left / sum_by_stratum(surviving, sample).clamp_(min=1e-300), sample.stratum)
-        )
+        share = left / sum_by_stratum(surviving, sample).clamp_(min=1e-100)
+        return ended, surviving.mul_(by_row(share, sample.stratum))
 
 
 def _origins(sample: Sample, followed: Tensor) -> Tensor:

@@ -79,22 +79,24 @@ def concordance_pairs(sample: Sample, risk: Tensor, time_weight: Tensor | None =
 
 
 def pairs_over_time(sample: Sample, risks: Tensor, cuts: Tensor) -> Pairs:
-    """Antolini's pairs: an event in the k-th span between the `cuts` is compared on `risks[:, k]`."""
+    """Antolini's pairs: an event in the k-th span between the `cuts` is compared on `risks[k]`."""
     concordant, comparable = torch.zeros_like(sample.weight), torch.zeros_like(sample.weight)
     first, last = (torch.searchsorted(cuts, times) for times in (sample.entry, sample.exit))
     for span in range(len(cuts) + 1):
         rows = ((first <= span) & (span <= last)).nonzero()[:, 0]
         present = replace(sample, x=sample.x[:, :0])[rows]
-        pairs = concordance_pairs(replace(present, event=present.event * (last[rows] == span)), risks[rows, span])
+        pairs = concordance_pairs(replace(present, event=present.event * (last[rows] == span)), risks[span, rows])
         concordant[rows] += pairs.concordant
         comparable[rows] += pairs.comparable
     return Pairs(concordant, comparable)
 
 
-def case_control_pairs(risk: Tensor, cases: Tensor, controls: Tensor) -> Pairs:
+def case_control_pairs(rank: Tensor, cases: Tensor, controls: Tensor) -> Pairs:
     """Every case against every control, from each row's weight as one and as the other."""
-    rank = ranks(risk)
-    at_rank = sum_by(torch.stack([controls, cases]), rank, int(rank.max()) + 1)
-    below, (all_controls, all_cases) = at_rank.cumsum(1).sub_(at_rank, alpha=0.5), at_rank.sum(1)
-    concordant = cases * below[0].gather(0, rank) + controls * (all_cases - below[1].gather(0, rank))
-    return Pairs(concordant, cases * all_controls + controls * all_cases)
+    size = int(rank.max()) + 1
+    controls_at, cases_at = sum_by(controls, rank, size), sum_by(cases, rank, size)
+    all_controls, all_cases = float(controls_at.sum()), float(cases_at.sum())
+    controls_below = controls_at.cumsum(0).sub_(controls_at, alpha=0.5)
+    cases_above = cases_at.cumsum(0).sub_(cases_at, alpha=0.5).neg_().add_(all_cases)
+    concordant = controls_below.gather(0, rank).mul_(cases).addcmul_(controls, cases_above.gather(0, rank))
+    return Pairs(concordant, (cases * all_controls).add_(controls, alpha=all_cases))

@@ -1,8 +1,9 @@
 """Every metric of a model's forecasts, as one tidy table."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,10 @@ from ..inference.intervals import check_level
 from ..inference.measures import Incidence, Risk
 from ..inference.reference import quantiles
 from ..likelihoods.held_out import GridLikelihood
+from ..likelihoods.risk_sets import take
 from ..models.common.forecaster import Forecaster, by_rows, log_likelihoods
 from .censoring import CensoringWeights
-from .concordance import Pairs, case_control_pairs, concordance_pairs, pairs_over_time
+from .concordance import Pairs, case_control_pairs, concordance_pairs, pairs_over_time, ranks
 from .curves import observed_curve
 from .importance import MOST_PREDICTORS, permutation_importance
 from .scored_rows import since, time_frame
@@ -120,7 +122,9 @@ class Scoring:
 
     def brier(self, risk: Tensor, time: float) -> Score:
         cases, controls = self.states(time)
-        return Score.ratio((1 - risk).square_().mul_(cases).addcmul_(risk.square(), controls), cases + controls)
+        known = cases + controls
+        # The squared errors, cases (1 - risk)^2 + controls risk^2, in fewer passes.
+        return Score.ratio((known * risk).sub_(cases, alpha=2).mul_(risk).add_(cases), known)
 
 
 class Metrics:
@@ -140,10 +144,14 @@ class Metrics:
     def _line(self, score: Score, time: float = np.nan, bounds: tuple[float, float] | None = SHARE) -> dict[str, Any]:
         return {"time": time, **score.line(self.sample, self.scoring.level, bounds)}
 
-    def _ranked(self, pairs: list[Pairs]) -> Score:
+    def _ranked(self, pairs_among: Callable[[Tensor | slice], Pairs]) -> Score:
+        if len(self.forecasters) == 1:
+            pairs = pairs_among(slice(None))
+            return Score.ratio(pairs.concordant, pairs.comparable, 2)
         totals = self.sample.weight.new_zeros(2, len(self.sample))
-        for forecaster, found in zip(self.forecasters, pairs, strict=True):
-            totals[:, forecaster.rows] = torch.stack([found.concordant, found.comparable])
+        for forecaster in self.forecasters:
+            pairs = pairs_among(forecaster.rows)
+            totals[:, forecaster.rows] = torch.stack([pairs.concordant, pairs.comparable])
         return Score.ratio(totals[0], totals[1], 2)
 
     def risks(self, times: np.ndarray) -> Tensor:
@@ -155,7 +163,8 @@ class Metrics:
             measure = kind(forecaster.hazards, asked, scoring.start, scoring.cause)
             return forecaster.mean(measure, rows.profiles, measure.width)
 
-        return by_rows(self.forecasters, self.sample, risk)[scoring.weights.origin].T.contiguous()
+        risks = by_rows(self.forecasters, self.sample, risk)
+        return risks if len(self.sample.first_rows) == len(self.sample) else take(risks, scoring.weights.origin)
 
     @cached_property
     def _asked_risks(self) -> Tensor:
@@ -175,37 +184,44 @@ class Metrics:
 
     @cached_property
     def _harrell(self) -> Score:
-        rows = self.scoring.of_cause
-        return self._ranked([concordance_pairs(rows[fit.rows], self.ranking[fit.rows]) for fit in self.forecasters])
+        return self._ranked(lambda rows: concordance_pairs(self.scoring.of_cause[rows], self.ranking[rows]))
 
     def harrell_c(self) -> Lines:
         yield self._line(self._harrell)
 
     def uno_c(self) -> Lines:
-        scoring, rows = self.scoring, self.scoring.of_cause
-        weight = scoring.weights.inverse.square() * (rows.exit <= scoring.horizon)
-        pairs = [concordance_pairs(rows[f.rows], self.ranking[f.rows], weight[f.rows]) for f in self.forecasters]
-        yield self._line(self._ranked(pairs), scoring.horizon)
+        scoring = self.scoring
+        weight = scoring.weights.inverse.square() * (self.sample.exit <= scoring.horizon)
+        score = self._ranked(lambda rows: concordance_pairs(scoring.of_cause[rows], self.ranking[rows], weight[rows]))
+        yield self._line(score, scoring.horizon)
 
     def antolini_c(self) -> Lines:
         if self.proportional:
             yield from self.harrell_c()
             return
-        rows, cause = self.scoring.of_cause, self.scoring.cause
-        cuts, middles = event_spans(rows, SPANS)
+        outcomes, cause = self.scoring.of_cause, self.scoring.cause
+        cuts, middles = event_spans(outcomes, SPANS)
         # Events at time zero count from just after it.
         times = pad(middles.clamp(min=self.scoring.horizon * 1e-9), (1, 0))
         risks = by_rows(
             self.forecasters, self.sample, lambda fit, some: fit.log_cumulative_hazard(some.profiles, times, cause)
         )
         risks.round_(decimals=DIGITS)
-        yield self._line(self._ranked([pairs_over_time(rows[f.rows], risks[f.rows], cuts) for f in self.forecasters]))
+        yield self._line(self._ranked(lambda rows: pairs_over_time(outcomes[rows], risks[:, rows], cuts)))
 
     def auc(self) -> Lines:
-        for time, risk in zip(self.scoring.times.tolist(), self._asked_risks, strict=True):
-            columns = torch.stack([risk.log().round_(decimals=DIGITS), *self.scoring.states(time)])
-            pairs = [case_control_pairs(*columns[:, forecaster.rows]) for forecaster in self.forecasters]
-            yield self._line(self._ranked(pairs), time)
+        scoring = self.scoring
+        # One curve raised to each subject's power ranks them the same way at every time.
+        one_curve = self.proportional and self.sample.strata == len(scoring.causes) == 1
+        if one_curve and self.forecasters[0].draws[0].stop - self.forecasters[0].draws[0].start == 1:
+            by_time: Iterable[Tensor] = repeat(ranks(self.ranking[scoring.weights.origin]))
+        else:
+            by_time = (ranks(risk.log().round_(decimals=DIGITS)) for risk in self._asked_risks)
+        for time, rank in zip(scoring.times.tolist(), by_time, strict=False):
+            yield self._line(self._area(rank, *scoring.states(time)), time)
+
+    def _area(self, rank: Tensor, cases: Tensor, controls: Tensor) -> Score:
+        return self._ranked(lambda rows: case_control_pairs(rank[rows], cases[rows], controls[rows]))
 
     def brier(self) -> Lines:
         for time, risk in zip(self.scoring.times.tolist(), self._asked_risks, strict=True):

@@ -34,6 +34,8 @@ class Score:
         return self + other * -1.0
 
     def se(self, sample: Sample) -> float:
+        if sample.design.units == len(sample) and not sample.design.survey:
+            return float(self.influence.norm())
         return float(gradient_covariance(self.influence[None], sample)) ** 0.5
 
     def line(self, sample: Sample, level: float, bounds: tuple[float, float] | None = None) -> dict[str, float]:

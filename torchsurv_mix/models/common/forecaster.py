@@ -15,7 +15,7 @@ from ...runtime import chunk_size, chunks
 
 # A posterior's mean is taken over this many evenly spaced runs of draws.
 RUNS, DRAWS_IN_RUN = 8, 16
-ROWS_AT_ONCE = 2**13
+ROWS_AT_ONCE = 2**12
 
 
 def point_draws(draws: Draws) -> list[slice]:
@@ -43,11 +43,12 @@ class Forecaster:
             profiles = Profiles(profiles.x[:, self.features], profiles.stratum)
         counts = [draws.stop - draws.start for draws in self.draws]
         size = chunk_size(max(counts) * (width + self.hazards.width), profiles.x.device, cpu_scale=8)
-        totals = [
-            torch.stack([ask(profiles[rows], draws).sum(0) for draws in self.draws]).sum(0)
-            for rows in chunks(len(profiles), max(size, 8))
-        ]
-        return torch.cat(totals).div_(sum(counts))
+        parts = chunks(len(profiles), max(size, 8))
+        if counts == [1]:
+            means = [ask(profiles[rows], self.draws[0])[0] for rows in parts]
+        else:
+            means = [sum(ask(profiles[rows], draws).sum(0) for draws in self.draws) / sum(counts) for rows in parts]  # type: ignore[misc]
+        return means[0] if len(means) == 1 else torch.cat(means)
 
     def cumulative_hazard(self, profiles: Profiles, times: Tensor) -> Tensor:
         """[profiles, times, causes]."""
@@ -68,15 +69,15 @@ class Forecaster:
 
 
 def by_rows(forecasters: Sequence[Forecaster], sample: Sample, work: Callable[[Forecaster, Sample], Tensor]) -> Tensor:
-    """[rows, ...]: `work` on each row, by the forecaster whose row it is."""
+    """[..., rows]: `work` on each row, by the forecaster whose row it is."""
     result = None
     for forecaster in forecasters:
         for chunk in chunks(len(forecaster.rows), ROWS_AT_ONCE):
-            rows = forecaster.rows[chunk]
+            rows = chunk if len(forecasters) == 1 else forecaster.rows[chunk]
             values = work(forecaster, sample[rows])
             if result is None:
-                result = values.new_empty(len(sample), *values.shape[1:])
-            result[rows] = values
+                result = values.new_empty(*values.shape[1:], len(sample))
+            result[..., rows] = values.movedim(0, -1)
     assert result is not None
     return result
 
