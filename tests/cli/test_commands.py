@@ -1,3 +1,4 @@
+import io
 import subprocess
 import sys
 from pathlib import Path
@@ -91,6 +92,13 @@ def test_a_question_that_fails_does_not_lose_the_fit(capsys):
         ("fit data=veteran seed=[1", "Cannot read the settings"),
         ("fit data=veteran device=cuda:99", "no such GPU"),
         ("predict checkpoint=absent.ckpt data.path=new.csv times=[1]", "Cannot read absent.ckpt"),
+        ("compare data=veteran", "Name the models"),
+        ("compare data=veteran model=cox", "takes no 'model='"),
+        ("compare data=veteran models=[cox,forrest]", "Did you mean 'forest'"),
+        ("compare data=veteran models=[cox,../x]", "letters, digits"),
+        ("compare data=veteran models=[cox] options.cx.ties=efron", "Did you mean 'cox'"),
+        ("compare data=veteran models=[cox] options.cox.trees=4", "option of model 'cox': 'trees'"),
+        ("compare data=veteran models=[cox] options.cox=4", "its options by name"),
         ("predict checkpoint=absent.ckpt", "'data.path' is required"),
     ],
 )
@@ -99,6 +107,57 @@ def test_a_mistake_ends_in_one_plain_line(words, message, capsys):
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
     assert not list(Path().iterdir())
+
+
+def test_compare_writes_what_it_can_and_runs_again_from_its_config(frame, capsys):
+    frame.rename(columns={"a": "2024_01"}).to_csv("cohort.csv", index=False)
+    data = ["data.path=cohort.csv", "data.time=time", "data.event=event", "data.exposures=[2024_01,b]"]
+    options = ["options.bent.model=cox_spline", "options.bent.smooth=[2024_01]", "options.cox_spline.smooth=[absent]"]
+    assert main(["compare", *data, "models=[cox,cox_spline,bent]", *options, "draws=20", "folds=2", "out=run"]) == 0
+    printed = capsys.readouterr()
+    assert "Model 'cox_spline' failed" in printed.err
+    assert "Integrated Brier score" in printed.out
+    assert pd.read_csv("run/models.csv").status.tolist() == ["ok", "failed", "ok"]
+    assert sorted(path.name for path in Path("run").glob("*.ckpt")) == ["bent.ckpt", "cox.ckpt"]
+    written = pd.read_csv("run/estimands.csv").query("model == 'bent' and estimand == 'hazard_ratio'")
+    assert_allclose(written[LIMITS], tsm.load("run/bent.ckpt").hazard_ratio()[LIMITS])
+    assert "<h2>Calibration</h2>" in Path("run/report.html").read_text(encoding="utf-8")
+    assert main(["compare", "config=run/config.yaml", "options.cox_spline.smooth=[b]", "folds=0", "out=again"]) == 0
+    assert_allclose(pd.read_csv("again/estimands.csv").query("model == 'bent'")[LIMITS][:3], written[LIMITS])
+    assert (pd.read_csv("again/models.csv").status == "ok").all()
+
+
+def test_a_samplers_fit_prints_its_terms_and_convergence(capsys):
+    quick = ["draws=40", "model.warmup=10", "model.max_sweeps=0"]
+    assert main(["fit", "data=veteran", "model=anova_gp", *quick, "out=run"]) == 0
+    printed, fit = capsys.readouterr().out, tsm.load("run/model.ckpt")
+    assert f"R-hat up to {fit.statistics['r_hat']:.3f}" in printed
+    assert printed.partition("Probability\n")[2].startswith(fit.inclusion().term[fit.inclusion().probability.idxmax()])
+    assert "<h2>Inclusion probabilities</h2>" in Path("run/report.html").read_text(encoding="utf-8")
+
+
+def test_a_terminal_without_accents_and_a_file_without_rows(frame, monkeypatch, capsys):
+    frame = frame.rename(columns={"a": "é"})
+    frame.to_csv("cohort.csv", index=False)
+    frame[:0].to_csv("none.csv", index=False)
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    assert (
+        main(
+            [
+                "fit",
+                "data.path=cohort.csv",
+                "data.time=time",
+                "data.event=event",
+                "data.exposures=[é]",
+                *QUICK,
+                "out=run",
+            ]
+        )
+        == 0
+    )
+    assert rb"\xe9" in sys.stdout.buffer.getvalue()
+    assert main(["predict", "checkpoint=run/model.ckpt", "data.path=none.csv", "times=[1]"]) == 2
+    assert "none.csv has no rows" in capsys.readouterr().err
 
 
 def test_values_and_empty_cells_in_settings():

@@ -16,6 +16,7 @@ FORMS = {
     "empty rows": lambda f: f.to_csv(index=False).replace("\n", "\n\n,,,,\n"),
     "capitals": lambda f: f.rename(columns=str.upper).to_csv(index=False),
     "padding": lambda f: f.to_csv(index=False).replace(",", " , "),
+    "typeset minus": lambda f: f.to_csv(index=False, float_format="%.12f").replace("-", "\u2212"),
     "row names": lambda f: f.to_csv(),
 }
 
@@ -59,6 +60,25 @@ def test_missing_marks_are_gaps_but_none_is_a_level(tmp_path):
 def test_an_unreadable_file_names_the_cause(tmp_path, text, message):
     with pytest.raises(tsm.InputError, match=message):
         read(tmp_path, text)
+
+
+def test_spaces_between_thousands_and_either_encoding_of_an_accent(tmp_path):
+    cohort = read(tmp_path, "time,event,a,b,age,sex\n2\xa0445,1,1,1,1,\xe9\n1 002.5,1,1,1,1,e\u0301\n7,1,1,1,1,f\n")
+    assert cohort.exit.tolist() == [2445, 1002.5, 7]
+    assert cohort.levels["sex"] == ["f", "\xe9"]
+
+
+@pytest.mark.parametrize("form", ["({:.2f})", "{:.2f}-", "<{:.2f}", "{:.2f} mg"])
+def test_numbers_with_marks_are_not_taken_for_levels(tmp_path, frame, form):
+    frame["b"] = [form.format(abs(value)) if value < 0.5 else value for value in frame.b]
+    with pytest.raises(tsm.InputError, match="'b' is not a number"):
+        read(tmp_path, frame.to_csv(index=False))
+
+
+@pytest.mark.parametrize("slip", ["male.", "\uff4d\uff41\uff4c\uff45"])
+def test_a_slip_in_a_level_is_not_another_level(tmp_path, slip):
+    with pytest.raises(tsm.InputError, match="'sex' has levels that differ only in"):
+        read(tmp_path, f"time,event,a,b,age,sex\n1,1,1,1,1,male\n2,1,1,1,1,{slip}\n")
 
 
 @pytest.mark.parametrize(("decimal", "time"), [(",", 1.234), (".", 1234)])

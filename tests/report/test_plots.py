@@ -1,5 +1,6 @@
 import io
 
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -48,3 +49,45 @@ def test_a_report_without_intervals_has_every_section(frame, tmp_path):
     for title in ("Who was analysed", "Contrasts", "Exposure-response curves", "Interactions", "Exposure correlations"):
         assert f"<h2>{title}</h2>" in page
     assert ">nan" not in page
+
+
+def test_a_models_own_tables_are_in_the_report(frame, tmp_path):
+    fit = tsm.fit(cohort_of(frame), "cox", draws=0)
+    with pytest.raises(tsm.InputError, match="'cox', as fitted, has no inclusion"):
+        fit.inclusion()
+    fit.tables |= {
+        "knot_counts": pd.DataFrame({"term": ["<i>"], "knots": [12345]}),
+        "long": pd.DataFrame({"x": range(99)}),
+    }
+    page = fit.report(tmp_path / "report.html").read_text()
+    assert "<h2>Knot counts</h2>" in page
+    assert "<td>&lt;i&gt;</td><td>12,345</td>" in page
+    assert "99 lines. See long.csv" in page
+
+
+def test_validation_plots_draw_the_tables_numbers(fit):
+    table = fit.evaluate(metrics=["calibration", "brier", "importance"])
+    lines = dict(list(table.groupby("metric")))
+    assert_allclose(
+        tsm.plots.calibration(table).axes[0].lines[-1].get_xydata(), lines["calibration"][["predicted", "estimate"]]
+    )
+    assert_allclose(
+        tsm.plots.scores_over_time(table).axes[0].lines[0].get_xydata(), lines["brier"][["time", "estimate"]]
+    )
+    assert_allclose(
+        tsm.plots.importance(table).axes[0].collections[1].get_offsets()[:, 0], lines["importance"].estimate
+    )
+    residuals = fit.residuals("schoenfeld")
+    assert_allclose(
+        tsm.plots.residuals(residuals).axes[1].lines[0].get_ydata(), residuals.scaled[residuals.term == "b"]
+    )
+    with pytest.raises(tsm.InputError, match="no lines of 'auc'"):
+        tsm.plots.scores_over_time(lines["calibration"])
+
+
+def test_numbers_at_risk_stand_under_their_times(frame):
+    below = tsm.plots.observed_curves(tsm.kaplan_meier(cohort_of(frame), "sex")).axes[1]
+    assert len(below.texts) >= 6
+    for text in below.texts:
+        time, group = text.get_position()
+        assert int(text.get_text()) == ((frame.time >= time) & (frame.sex == "fm"[group])).sum()

@@ -1,5 +1,6 @@
 """The entry point. It turns a user's mistake into a plain line and a non-zero status."""
 
+import io
 import sys
 import warnings
 from importlib import import_module
@@ -26,6 +27,8 @@ def run(words: list[str]) -> None:
 
 
 def main(words: list[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A terminal may lack a letter of a column's name.
     with warnings.catch_warnings():
         warnings.simplefilter("always", FitWarning)
         warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)

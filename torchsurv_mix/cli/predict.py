@@ -32,6 +32,8 @@ def run(settings: dict[str, Any]) -> None:
     # Levels such as '01' must not be read as numbers.
     coded = [predictor.name for predictor in encoding.predictors if predictor.levels] + [encoding.strata_column]
     frame = read_table(data.pop("path"), fitted.analysis.roles.inputs, text=list(filter(None, coded)), **data)
+    if not len(frame):
+        raise InputError(f"{settings['data']['path']} has no rows.")
     table = predict(frame, settings["times"], **given)
     table.insert(1, "line", frame.index[table["row"]])
     folder.write_tables({"predictions": table})

@@ -1,6 +1,8 @@
 """One column of a user's table as numbers or levels, with errors that name the cell."""
 
+import re
 from numbers import Real
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -9,6 +11,8 @@ from pandas.api import types
 from ..errors import InputError, listing, unknown
 
 MOST_NUMBERS_AS_LEVELS = 20
+# A number with marks or a unit around it, such as '<0.05', '(1.2)' or '12 mg'.
+DRESSED_NUMBER = re.compile(r"\W*\d+([.,\s]\d+)*\D*")
 
 
 def column(frame: pd.DataFrame, name: str) -> pd.Series:
@@ -36,10 +40,15 @@ def refuse_rows(values: pd.Series, bad: np.ndarray, problem: str, advice: str) -
 
 
 def label(value: object) -> str:
-    """A level's text, the same for 1, 1.0 and '1'."""
+    """A level's text, the same for 1, 1.0 and '1', and however its accents are encoded."""
     if isinstance(value, Real) and not isinstance(value, int) and float(value).is_integer():
         return str(int(value))  # type: ignore[call-overload]
-    return str(value).strip()
+    return normalize("NFC", str(value).strip())
+
+
+def folded(text: str) -> str:
+    """The same for spellings that differ in letter case, spacing or width."""
+    return " ".join(normalize("NFKC", text).split()).casefold()
 
 
 def levels(values: pd.Series) -> tuple[np.ndarray, list[str]]:
@@ -80,7 +89,8 @@ def is_categorical(values: pd.Series) -> bool:
     as_levels = "If it holds categories, list it in 'categorical'."
     if numeric.all() and len(names) > MOST_NUMBERS_AS_LEVELS:
         raise InputError(f"Column {values.name!r} holds numbers as text. Convert it to numbers. {as_levels}")
-    if numeric.any() and (numeric.mean() > 0.5 or numeric[codes[codes >= 0]].mean() > 0.5):
+    dressed = sum(bool(DRESSED_NUMBER.fullmatch(name)) for name in names) > max(MOST_NUMBERS_AS_LEVELS, len(names) / 2)
+    if dressed or (numeric.any() and (numeric.mean() > 0.5 or numeric[codes[codes >= 0]].mean() > 0.5)):
         stray = (codes >= 0) & ~numeric[codes]
         refuse_rows(values, stray, "is not a number", f"Correct or empty those cells. {as_levels}")
     refuse_case_variants(values, names)
@@ -89,12 +99,12 @@ def is_categorical(values: pd.Series) -> bool:
 
 def refuse_case_variants(values: pd.Series, names: list[str]) -> None:
     """'Male' and 'male' may be one level, or two as in genotypes, so neither is assumed."""
-    folded = pd.Series([name.casefold() for name in names], dtype=object)
-    twins = np.array(names, dtype=object)[folded.duplicated(keep=False).to_numpy()]
+    spellings = pd.Series([folded(name).rstrip(".") for name in names], dtype=object)
+    twins = np.array(names, dtype=object)[spellings.duplicated(keep=False).to_numpy()]
     if len(twins):
         raise InputError(
-            f"Column {values.name!r} has levels that differ only in letter case: {listing(twins)}. "
-            "Spell each one way or, if they do differ, list the column in 'categorical'."
+            f"Column {values.name!r} has levels that differ only in letter case, spacing or a final point: "
+            f"{listing(twins)}. Spell each one way or, if they do differ, list the column in 'categorical'."
         )
 
 

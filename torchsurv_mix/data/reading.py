@@ -1,6 +1,7 @@
 """Delimited text files, as people save them."""
 
 import csv
+import re
 import warnings
 from collections.abc import Sequence
 from itertools import islice
@@ -12,11 +13,12 @@ import pandas as pd
 
 from ..errors import InputError, unknown
 from .cohort import Cohort
-from .columns import refuse_rows
+from .columns import folded, refuse_rows
 from .roles import Roles
 
 SEPARATORS = ",;\t| "
 MOST_TITLE_LINES = 50
+TYPESET = re.compile(r"(\u2212\d+|[-+\u2212]?\d{1,3}(\s\d{3})+)([.,]\d+)?")
 # "None" is left out on purpose: it is a common level.
 MISSING = ["", ".", "NA", "na", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>"]
 
@@ -88,12 +90,8 @@ def read_table(
     return _with_decimal_commas(frame, [name for name in names if name not in text], separator, decimal)
 
 
-def _fold(name: str) -> str:
-    return " ".join(name.split()).casefold()
-
-
 def _find_header(lines: list[str], names: Sequence[str]) -> tuple[int, str, list[str]]:
-    wanted = {_fold(name) for name in names}
+    wanted = {folded(name) for name in names}
     candidates = [
         (number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True), []))
         for number, line in enumerate(lines or [""])
@@ -103,19 +101,29 @@ def _find_header(lines: list[str], names: Sequence[str]) -> tuple[int, str, list
     def merit(candidate: tuple[int, str, list[str]]) -> tuple[int, bool, int]:
         _, separator, cells = candidate
         # A title is words between spaces, and may well mention the columns.
-        return len(wanted & {_fold(cell) for cell in cells}), separator != " ", sum(map(bool, cells))
+        return len(wanted & {folded(cell) for cell in cells}), separator != " ", sum(map(bool, cells))
 
     return max(candidates, key=merit)
 
 
 def _place(header: list[str], name: str) -> int:
     places = [index for index, cell in enumerate(header) if cell.strip() == name]
-    places = places or [index for index, cell in enumerate(header) if _fold(cell) == _fold(name)]
+    places = places or [index for index, cell in enumerate(header) if folded(cell) == folded(name)]
     if not places:
         raise unknown("column", name, header)
     if len(places) > 1:
         raise InputError(f"Column {name!r} appears more than once. Give each column its own name.")
     return places[0]
+
+
+def _plainly_typed(cells: pd.Series) -> pd.Series:
+    """Numbers without a typeset minus sign, or spaces between their thousands. Other text stays as it is."""
+    typeset = {
+        cell: "".join(cell.replace("\u2212", "-").split())
+        for cell in cells.dropna().unique()
+        if TYPESET.fullmatch(cell)
+    }
+    return cells.map(typeset).fillna(cells) if typeset else cells
 
 
 def _with_decimal_commas(frame: pd.DataFrame, names: list[str], separator: str, decimal: str | None) -> pd.DataFrame:
@@ -126,6 +134,7 @@ def _with_decimal_commas(frame: pd.DataFrame, names: list[str], separator: str, 
             continue
         cells = frame[name].str.strip()
         cells = cells.mask(cells.isin(MISSING))
+        cells = _plainly_typed(cells)
         distinct = pd.Series(cells.dropna().unique(), dtype=object)
         with_comma = distinct[distinct.str.fullmatch(r"[-+]?\d*,\d+([eE][-+]?\d+)?")]
         if decimal == ".":
