@@ -13,6 +13,7 @@ out: null         # null is a new folder under checkpoints/
 overwrite: false
 
 estimands:
+  exposures: null # null is all of them
   low: 0.25       # a quantile, or {column: value}
   high: 0.75
   time: null      # null is the 80th percentile of follow-up

@@ -1,6 +1,7 @@
 """The metrics against scikit-survival's, and their intervals' coverage, on simulated cohorts."""
 
 import argparse
+from dataclasses import replace
 
 import timing
 
@@ -21,7 +22,7 @@ def fitted() -> tsm.Fit:
     return tsm.fit(tsm.simulate("linear").cohort, "cox", draws=0, device="cpu")
 
 
-def speed(rows: int) -> None:
+def speed(rows: int = 100_000) -> None:
     """Ours starts from the cohort, so it also predicts, and gives standard errors. The peer is handed predictions."""
     from sksurv import metrics
 
@@ -56,7 +57,7 @@ def speed(rows: int) -> None:
         timing.show(metric, ours, "scikit-survival", timing.seconds(peer, 1 if quadratic else 7, not quadratic))
 
 
-def growth(rows: int) -> None:
+def growth(rows: int = 100_000) -> None:
     fit = fitted()
     for count in (rows, 10 * rows):
         cohort = tsm.simulate("linear", subjects=count).cohort
@@ -82,13 +83,31 @@ def coverage(replicates: int = 400, subjects: int = 1000) -> None:
         print(list(roles), dict(zip(truth.metric, covered.round(3).tolist(), strict=True)), flush=True)
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=100_000)
-    parser.add_argument(
-        "--only", nargs="+", choices=["speed", "growth", "coverage"], default=["speed", "growth", "coverage"]
+def refits(replicates: int = 300, subjects: int = 1000) -> None:
+    """Cross-validation's intervals against the full fit's score on new subjects, and the size of the drift test."""
+    simulation, asked = (
+        tsm.simulate("linear", subjects=(replicates + 50) * subjects),
+        {"times": HORIZON, "metrics": ["harrell_c", "brier"]},
     )
-    given = parser.parse_args()
-    torch.set_num_threads(1)
-    for case in given.only:
-        coverage() if case == "coverage" else {"speed": speed, "growth": growth}[case](given.rows)
+    frame = simulation.frame.assign(weight=np.random.default_rng(0).lognormal(0, 0.7, len(simulation.frame)))
+    fresh, covered, rejected = replace(simulation, frame=frame[-50 * subjects :]).cohort, [], []
+    for first in range(0, replicates * subjects, subjects):
+        rows = frame[first : first + subjects]
+        cohorts = [
+            tsm.Cohort.from_frame(rows, "time", "event", simulation.exposures, weights=name)
+            for name in (None, "weight")
+        ]
+        fits = [tsm.fit(cohort, "cox", draws=0, device="cpu") for cohort in cohorts]
+        truth, table = fits[0].evaluate(fresh, **asked).estimate, tsm.cross_validate(cohorts[0], "cox", **asked)
+        covered.append((table.lower <= truth) & (truth <= table.upper))
+        rejected.append([fit.proportional_hazards_test().p.iloc[[0, -1]] < 0.05 for fit in fits])
+    print("covered:", asked["metrics"], np.mean(covered, 0).round(3))
+    print("rejected, [plain, weighted] by [one term, global]:", np.mean(rejected, 0).round(3).tolist())
+
+
+if __name__ == "__main__":
+    cases = {"speed": speed, "growth": growth, "coverage": coverage, "refits": refits}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=list(cases), default=list(cases))
+    for case in parser.parse_args().only:
+        cases[case]()

@@ -1,6 +1,6 @@
 """The standard set of tables for a fit, and the files made from them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import combinations
@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from . import __version__
+from .data.roles import as_list
 from .errors import InputError
 from .files import write_text
 from .inference.grids import End
@@ -32,6 +33,13 @@ def contrast_table(
     return pd.concat(parts, ignore_index=True)
 
 
+def has_joint_response(fit: "Fit", exposures: Sequence[str] | str | None) -> bool:
+    named = None if exposures is None else as_list(exposures)
+    return (
+        sum(each.continuous and (named is None or each.name in named) for each in fit.analysis.encoding.exposures) > 1
+    )
+
+
 @dataclass
 class Findings:
     tables: dict[str, pd.DataFrame]
@@ -39,15 +47,23 @@ class Findings:
     warnings: list[str]
 
     @classmethod
-    def of(cls, fit: "Fit", low: End = 0.25, high: End = 0.75, level: float = 0.95, **shared: Any) -> "Findings":
+    def of(
+        cls,
+        fit: "Fit",
+        low: End = 0.25,
+        high: End = 0.75,
+        level: float = 0.95,
+        exposures: list[str] | None = None,
+        **shared: Any,
+    ) -> "Findings":
         """`shared` may hold `time`, `start` and `cause`. A table that cannot be made becomes a warning."""
         analysis, shared = fit.analysis, shared | {"level": level}
         settings = {"model": fit.model, **fit.options, **asdict(analysis.roles), "torchsurv_mix": __version__}
         findings = cls({"summary": fit.summary(), **fit.tables}, settings, list(fit.warnings))
-        findings._add("estimands", partial(contrast_table, fit, low, high, **shared))
-        findings._add("exposure_response", partial(fit.exposure_response, **shared))
-        if sum(exposure.continuous for exposure in analysis.encoding.exposures) > 1:
-            findings._add("joint_response", partial(fit.joint_response, **shared))
+        findings._add("estimands", partial(contrast_table, fit, low, high, exposures=exposures, **shared))
+        findings._add("exposure_response", partial(fit.exposure_response, exposures, **shared))
+        if has_joint_response(fit, exposures):
+            findings._add("joint_response", partial(fit.joint_response, exposures, **shared))
         if pairs := findings._leading_pairs():
             findings._add(
                 "interactions",

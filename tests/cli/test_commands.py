@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import yaml
@@ -11,6 +12,7 @@ from numpy.testing import assert_allclose
 import torchsurv_mix as tsm
 from torchsurv_mix.cli.main import main
 from torchsurv_mix.cli.settings import group_choices, read_settings
+from torchsurv_mix.report.text import strongest
 
 from ..cohorts import LIMITS, cohort_of
 
@@ -158,6 +160,20 @@ def test_a_terminal_without_accents_and_a_file_without_rows(frame, monkeypatch, 
     assert rb"\xe9" in sys.stdout.buffer.getvalue()
     assert main(["predict", "checkpoint=run/model.ckpt", "data.path=none.csv", "times=[1]"]) == 2
     assert "none.csv has no rows" in capsys.readouterr().err
+
+
+def test_many_exposures_are_cut_to_the_strongest_or_those_named(capsys):
+    simulation = tsm.simulate("linear", exposures=45, subjects=400)
+    simulation.frame.to_csv("wide.csv", index=False)
+    words = ["fit", "data.path=wide.csv", "data.time=time", "data.event=event", "model=cox", "draws=0"]
+    words.append(f"data.exposures=[{','.join(simulation.exposures)}]")
+    assert main([*words, "estimands.exposures=[x7]", "out=run"]) == 0
+    assert set(pd.read_csv("run/estimands.csv").term) == {"mixture", "x7"}
+    table = tsm.load("run/model.ckpt").hazard_ratio()
+    shown, note = strongest(table)
+    assert "40 strongest of 45" in note
+    assert shown.term.iloc[0] == "mixture"
+    assert np.log(table.estimate.drop(shown.index)).abs().max() < np.log(shown.estimate[1:]).abs().min()
 
 
 def test_values_and_empty_cells_in_settings():

@@ -27,6 +27,15 @@ def test_each_models_results_are_those_it_gives_alone(frame):
     assert (result.table("models").filter(like="seconds") > 0).all(axis=None)
 
 
+def test_a_contrast_that_fails_leaves_the_scores(frame, tmp_path):
+    with pytest.warns(tsm.FitWarning, match="failed in its contrasts.*'low'"):
+        result = tsm.compare(cohort_of(frame), ["cox"], 2, draws=0, exposures="a", low=7, metrics="harrell_c")
+    assert result.empty
+    assert result.table("models").status[0] == "incomplete"
+    assert set(result.table("exposure_response").exposure) == {"a"}
+    assert "Harrell" in result.report(tmp_path / "report.html").read_text()
+
+
 def test_a_forest_gets_the_same_rows(frame):
     frame.loc[:29, "a"] = None
     result = tsm.compare(cohort_of(frame), {"cox": {}, "forest": {"trees": 20}}, 0, draws=4)
@@ -65,7 +74,7 @@ def test_a_failure_loses_no_other_result(frame, monkeypatch, tmp_path, error, me
         ({"models": {"cox": {"trees": 3}}}, "option of model 'cox': 'trees'"),
         ({"models": ["cox"], "folds": 1}, "'folds'"),
         ({"models": ["cox"], "time": 99}, "past the last follow-up"),
-        ({"models": ["cox"], "draws": 0, "low": 7}, "No model gave results.*'low'"),
+        ({"models": ["gp"], "draws": 0}, "No model gave results.*'draws'"),
     ],
 )
 def test_a_mistake_is_named(frame, arguments, message):

@@ -173,6 +173,15 @@ def test_another_cohort_is_read_in_the_fits_terms(cox, frame, tmp_path):
         loaded.evaluate()
 
 
+def test_a_cohort_that_lacks_a_stratum_or_early_events(frame):
+    fit = tsm.fit(cohort_of(frame, strata="site"), "cox", draws=0)
+    some = cohort_of(frame[frame.site != "south"], strata="site")
+    assert np.isfinite(fit.evaluate(some).estimate).all()
+    early = fit.evaluate(some, 0.01)
+    assert np.isnan(of(early, "auc"))
+    assert of(early, "brier") == of(early, "calibration").max() == 0
+
+
 def test_follow_up_past_the_fits_is_censored(frame):
     short = frame.assign(time=frame.time.clip(upper=5), event=frame.event * (frame.time <= 5))
     fit = tsm.fit(cohort_of(short), "cox", draws=0)

@@ -44,9 +44,10 @@ def test_draws_are_the_members_in_proportion(frame):
 
 def test_a_member_that_refuses_the_data_is_left_out(frame):
     cohort = cohort_of(frame.assign(b=2 * frame.a))
-    with pytest.warns(tsm.FitWarning, match="Member 'cox' was left out.*collinear"):
+    with pytest.warns(tsm.FitWarning, match="Member 'cox' was left out.*collinear|too narrow") as caught:
         fit = tsm.fit(cohort, "ensemble", 20, models={"cox": {}, "forest": {"trees": 20}}, folds=2)
     assert fit.table("stacking").model.tolist() == ["forest"]
+    assert len(caught) == 2
 
 
 @pytest.mark.parametrize("models", [["cox"], ["cox", "ensemble"]])

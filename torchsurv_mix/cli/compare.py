@@ -6,7 +6,7 @@ from typing import Any
 from ..data.roles import as_list
 from ..errors import InputError, unknown
 from ..evaluation.comparison import compare
-from ..report.text import compared_headline, compared_scores, compared_times, headline_note, terminal
+from ..report.text import compared_headline, compared_scores, compared_times, headline_note, strongest, terminal
 from .fit import cohort_from, left_out_note
 from .folder import Folder
 
@@ -41,11 +41,13 @@ def run(settings: dict[str, Any]) -> None:
         else:
             folder.file(name).unlink(missing_ok=True)  # It would be that of the run which this one replaces.
     result.report(folder.file("report.html"))
-    facts = next(iter(result.fits.values())).statistics
+    if "estimands" not in tables:
+        raise InputError(f"No model gave contrasts. The fits and their other results are in {folder.path}.")
+    facts, (contrasts, cut) = next(iter(result.fits.values())).statistics, strongest(tables["estimands"])
     parts = [
         f"{facts['subjects']:,} subjects, {facts['events']:,} events. {left_out_note(facts, tables['exclusions'])}",
-        terminal(compared_headline(tables["estimands"])),
-        headline_note(tables["estimands"]),
+        terminal(compared_headline(contrasts)),
+        headline_note(contrasts) + cut,
     ]
     if "scores" in tables:
         parts += map(terminal, compared_scores(tables["scores"]))

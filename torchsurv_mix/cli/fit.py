@@ -12,7 +12,7 @@ from ..fitting import fit
 from ..inference.analysis import one_time
 from ..inference.intervals import check_level
 from ..outputs import Findings
-from ..report.text import headline, headline_note, likeliest_terms, sampling_note, terminal
+from ..report.text import headline, headline_note, likeliest_terms, sampling_note, strongest, terminal
 from .folder import Folder
 
 PRINTED_TERMS = 8
@@ -59,14 +59,14 @@ def run(settings: dict[str, Any]) -> None:
         raise InputError(f"{problems[0]} The fit and its other results are in {folder.path}.")
     for message in problems:
         warn(message)
-    facts, contrasts = fitted.statistics, findings.tables["estimands"]
+    facts, (contrasts, cut) = fitted.statistics, strongest(findings.tables["estimands"])
     print(
         f"{model}: {facts['subjects']:,} subjects, {facts['events']:,} events, "
         f"{facts['draws']:,} {facts['draw_kind']} draws."
     )
     for note in filter(None, [left_out_note(facts, findings.tables["exclusions"]), sampling_note(facts)]):
         print(note)
-    print(f"\n{terminal(headline(contrasts))}\n\n{headline_note(contrasts)}")
+    print(f"\n{terminal(headline(contrasts))}\n\n{headline_note(contrasts)}{cut}")
     if "inclusion" in fitted.tables:
         terms = likeliest_terms(fitted.inclusion(), PRINTED_TERMS)
         print(f"\nThe likeliest {len(terms)} of {len(fitted.inclusion()):,} terms:\n{terminal(terms)}\n")

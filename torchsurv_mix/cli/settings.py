@@ -19,7 +19,7 @@ from ..errors import InputError, unknown
 DATA_TEXT = ("path", "time", "event", "entry", "id", "strata", "weights", "cluster", "design_strata", "decimal")
 DATA_LISTS = ("exposures", "covariates", "log", "categorical", "causes", "censored")
 TEXT_KEYS = {"out", "checkpoint", "cause", "estimands.cause", *(f"data.{key}" for key in DATA_TEXT)}
-LIST_KEYS = {f"data.{key}" for key in DATA_LISTS}
+LIST_KEYS = {"estimands.exposures", *(f"data.{key}" for key in DATA_LISTS)}
 # Sections whose keys the configs do not list: the code that takes them checks them.
 OPEN_SECTIONS = ("model", "options", "simulation")
 # Values that hold column names, nested in lists or mappings.

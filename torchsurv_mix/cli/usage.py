@@ -43,6 +43,7 @@ COHORT = """\
   data.causes=[..], data.censored=[..]               event values, for any other coding"""
 
 ESTIMANDS = """\
+  estimands.exposures=[..]                    those to move; by default all
   estimands.low=0.25, estimands.high=0.75     quantiles, or '{lead: 1, cadmium: 0.2}'
   estimands.time=T      by default the 80th percentile of follow-up
   estimands.start=T     survival is conditional on reaching it

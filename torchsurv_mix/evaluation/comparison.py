@@ -22,12 +22,14 @@ from ..fitting import fit
 from ..inference.grids import End
 from ..models.common.choices import configured, model_choices
 from ..models.common.cross_fitting import MOST_FOLDS, cross_fit, shared_folds
-from ..outputs import contrast_table
-from ..results import Fit
+from ..outputs import contrast_table, has_joint_response
+from ..results import Exposures, Fit
 from ..runtime import progress
 from .metrics import Metrics, Scoring
 from .scores import Score
 from .validation import scoring_of
+
+HEADLINE = ("model", "estimand", "term", "estimate", "lower", "upper")
 
 
 class Comparison(pd.DataFrame):
@@ -59,6 +61,7 @@ def compare(
     models: Sequence[str] | Mapping[str, Mapping[str, Any]],
     folds: int = 5,
     *,
+    exposures: Exposures = None,
     low: End = 0.25,
     high: End = 0.75,
     time: float | None = None,
@@ -88,15 +91,15 @@ def compare(
     run = _Run(cohort, {"draws": draws, "seed": seed, "device": device})
     try:
         for label in progress(choices, "Comparing"):
-            run.describe(label, choices[label], low, high, time=time, start=start, cause=cause, level=level)
+            run.describe(label, choices[label], exposures, low, high, time=time, start=start, cause=cause, level=level)
             if matrix is not None and label in run.fits:
                 run.score(label, choices[label], scoring, matrix)
             run.finished.add(label)
     except KeyboardInterrupt:
-        if "estimands" not in run.parts:
+        if not run.parts:
             raise
         run.warnings.append("The comparison was interrupted. What had finished is kept.")
-    if "estimands" not in run.parts:
+    if not run.parts:
         raise InputError(f"No model gave results. {next(iter(run.errors.values()))[0]}")
     result = run.result(list(choices), scoring)
     settings = {"folds": folds, "seed": seed, **asdict(cohort.roles), "torchsurv_mix": __version__}
@@ -137,7 +140,9 @@ class _Run:
     def _keep(self, name: str, label: str, table: pd.DataFrame) -> None:
         self.parts.setdefault(name, {})[label] = table
 
-    def describe(self, label: str, choice: dict[str, Any], low: End, high: End, **shared: Any) -> None:
+    def describe(
+        self, label: str, choice: dict[str, Any], exposures: Exposures, low: End, high: End, **shared: Any
+    ) -> None:
         # Under one reason that names no predictor, no model takes these rows for ones that it may keep.
         same_rows = replace(self.cohort, left_out={("", "incomplete"): ~self.cohort.complete})
         with self._step(label, "fit"):
@@ -147,11 +152,11 @@ class _Run:
         fitted = self.fits[label]
         fitted.tables["exclusions"] = self.cohort.exclusions()
         with self._step(label, "contrasts"):
-            self._keep("estimands", label, contrast_table(fitted, low, high, **shared))
+            self._keep("estimands", label, contrast_table(fitted, low, high, exposures=exposures, **shared))
         with self._step(label, "curves"):
-            if sum(exposure.continuous for exposure in fitted.analysis.encoding.exposures) > 1:
-                self._keep("joint_response", label, fitted.joint_response(**shared))
-            self._keep("exposure_response", label, fitted.exposure_response(**shared))
+            if has_joint_response(fitted, exposures):
+                self._keep("joint_response", label, fitted.joint_response(exposures, **shared))
+            self._keep("exposure_response", label, fitted.exposure_response(exposures, **shared))
 
     def score(self, label: str, choice: dict[str, Any], scoring: Scoring, folds: WeightMatrix) -> None:
         with self._step(label, "cross-validation"):
@@ -176,7 +181,7 @@ class _Run:
         }
         tables["models"] = pd.DataFrame([self._line(label) for label in labels])
         tables["exclusions"] = self.cohort.exclusions()
-        result = Comparison(tables["estimands"].copy())
+        result = Comparison(tables["estimands"].copy() if "estimands" in tables else {name: [] for name in HEADLINE})
         result.tables, result.fits, result.warnings = tables, self.fits, self.warnings
         return result
 

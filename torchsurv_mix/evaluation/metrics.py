@@ -92,7 +92,7 @@ class Scoring:
             raise InputError(f"Time {asked[-1]:g} is not after start={begin:g}. Set a later time or an earlier start.")
         if asked.min() <= begin or len(asked) > MOST_TIMES:
             raise InputError(f"'times' must hold at most {MOST_TIMES} times, all after start={begin:g}.")
-        frame.check_times(asked, sample.stratum.unique().cpu().numpy(), sample.encoding, begin)
+        frame.check_times(asked, np.arange(sample.strata), sample.encoding, begin)
         return cls(sample, causes, cause, names, asked, begin, check_level(level), seed)
 
     @cached_property

@@ -50,8 +50,15 @@ class Residuals:
         if kind == "deviance":
             log_expected = sample.event * expected.clamp(min=TINY).log()
             residual = residual.sign() * (-2 * (residual + log_expected)).clamp(min=0).sqrt()
-        columns = {"row": sample.source, "time": sample.exit, "event": sample.event, "expected": expected}
-        table = pd.DataFrame({name: v.cpu().numpy() for name, v in (columns | {"residual": residual}).items()})
+        columns = {
+            "row": sample.source,
+            "time": sample.exit,
+            "event": sample.event,
+            "expected": expected,
+            "residual": residual,
+            "weight": sample.weight,
+        }
+        table = pd.DataFrame({name: v.cpu().numpy() for name, v in columns.items()})
         return table.sort_values("row", ignore_index=True)
 
     def _partial_likelihoods(self) -> Iterator[tuple[CoxLikelihood, CoxState]]:
@@ -103,6 +110,7 @@ class Residuals:
                 "term": np.tile(np.array(terms, dtype=object), len(events)),
                 "residual": (residual[order].cpu().numpy() * scales).ravel(),
                 "scaled": (scaled[order].cpu().numpy() / scales).ravel(),
+                "weight": sample.weight[events].cpu().numpy().repeat(len(terms)),
             }
         )
 

@@ -36,7 +36,7 @@ class Ensemble(Model):
     kind = "posterior"
 
     models: list[str] | dict[str, dict[str, Any]] = option(
-        ["cox", "gp"], members, "the members: names, or labels mapped to their options"
+        ["cox", "cox_spline", "anova_gp"], members, "the members: names, or labels mapped to their options"
     )
     folds: int = option(5, Whole(2, MOST_FOLDS), "cross-validation folds that weigh the members")
 
@@ -61,6 +61,8 @@ class Ensemble(Model):
                 own = made.first + torch.arange(share, device=sample.device) * made.count // share
                 flags.append(own >= 0 if fitted.converged is None else fitted.converged[own])
                 warnings += [f"Member {label!r}: {message}" for message in fitted.warnings]
+                if made.kind == "little_bags":
+                    warnings.append(f"Member {label!r} is a forest. Its share of the intervals is somewhat too narrow.")
         scores = subject_weights @ by_subject / subject_weights.sum()
         table = pd.DataFrame(
             {"model": list(held_out), "weight": stacked.round(6), "draws": shares, "log_likelihood": scores}

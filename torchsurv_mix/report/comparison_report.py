@@ -6,9 +6,9 @@ from typing import Any
 import pandas as pd
 
 from . import plots
-from .fit_report import JOINT_NOTE, MOST_CURVES, settings_table, subjects_section, widest_curves
+from .fit_report import JOINT_NOTE, settings_table, subjects_section, widest_curves
 from .page import Section, render
-from .text import compared_headline, compared_scores, compared_times, headline_note
+from .text import compared_headline, compared_scores, compared_times, headline_note, strongest
 
 SCORES_NOTE = (
     "Each subject is predicted by a fit that never saw it, on the same folds for all models. Concordance, AUC and "
@@ -18,14 +18,19 @@ SCORES_NOTE = (
 
 
 def comparison_report(tables: Mapping[str, pd.DataFrame], settings: Mapping[str, Any], warnings: list[str]) -> str:
-    models, contrasts, both = tables["models"], tables["estimands"], ("estimate", "hazard_ratio")
+    models, both = tables["models"], ("estimate", "hazard_ratio")
     counts = models[["rows", "rows_left_out", "subjects", "events"]].dropna().astype(int)
-    figure = plots.compared_contrasts(contrasts[contrasts["term"].isin(contrasts["term"].unique()[: MOST_CURVES + 1])])
     sections = [
         subjects_section(counts.to_dict("records")[0], tables["exclusions"]),
         Section("Models", "All were fitted to the same rows.", [compared_times(models)]),
-        Section("Contrasts", headline_note(contrasts), [compared_headline(contrasts)], [figure]),
     ]
+    if "estimands" in tables:
+        table, cut = strongest(tables["estimands"])
+        sections.append(
+            Section(
+                "Contrasts", headline_note(table) + cut, [compared_headline(table)], [plots.compared_contrasts(table)]
+            )
+        )
     if "joint_response" in tables:
         figures = [plots.compared_curves(tables["joint_response"], quantity) for quantity in both]
         sections.append(Section("The mixture as a whole", JOINT_NOTE, figures=figures))

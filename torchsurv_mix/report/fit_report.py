@@ -8,9 +8,12 @@ import pandas as pd
 from . import plots
 from .model_sections import model_sections
 from .page import Section, render
-from .text import cell, headline, headline_note, sampling_note, with_intervals
+from .text import cell, headline, headline_note, sampling_note, strongest, with_intervals
 
 MOST_CURVES = 24
+MOST_COEFFICIENTS = 200
+MOST_CORRELATED = 60
+MOST_LISTED = 60
 JOINT_NOTE = "All continuous exposures at the same quantile. The hazard ratio is against their medians."
 # Any other table is a model's own.
 USUAL_TABLES = (
@@ -23,24 +26,23 @@ def fit_report(tables: Mapping[str, pd.DataFrame], settings: Mapping[str, Any], 
     facts = dict(tables["summary"].to_numpy())
     sections = [subjects_section(facts, tables["exclusions"])]
     if "estimands" in tables:
-        contrasts = tables["estimands"]
+        contrasts, cut = strongest(tables["estimands"])
         text = "Exposures that a contrast does not move stay at their median or mode. " + headline_note(contrasts)
-        text = f"{text} {sampling_note(facts)}".strip()
+        text = f"{text}{cut} {sampling_note(facts)}".strip()
         sections.append(Section("Contrasts", text, [headline(contrasts)], [plots.contrasts(contrasts)]))
     sections += _curves(tables)
     sections += model_sections({name: table for name, table in tables.items() if name not in USUAL_TABLES})
-    if len(tables["correlations"]) > 1:
+    if 1 < len(tables["correlations"]) <= MOST_CORRELATED**2:
         text = "The more two exposures are correlated, the less the data can tell their effects apart."
         sections.append(Section("Exposure correlations", text, figures=[plots.correlations(tables["correlations"])]))
     if "coefficients" in tables:
-        table = tables["coefficients"]
+        table, text = tables["coefficients"], "For one unit of each column, or of its log."
+        if len(table) > MOST_COEFFICIENTS:
+            text += f" Of {len(table):,}, up to {MOST_COEFFICIENTS} that are not zero are shown."
+            table = table[table["estimate"] != 0][:MOST_COEFFICIENTS]
         shown = table.drop(columns=["estimate", "lower", "upper"]).rename(columns={"se": "standard error"})
         shown.insert(1, "coefficient", with_intervals(table))
-        sections.append(
-            Section(
-                "Coefficients", "For one unit of each column, or of its log.", [shown.rename(columns=str.capitalize)]
-            )
-        )
+        sections.append(Section("Coefficients", text, [shown.rename(columns=str.capitalize)]))
     both = [settings_table(settings), _pairs("Fit", {name.replace("_", " "): value for name, value in facts.items()})]
     sections.append(Section("Settings", tables=both))
     return render(f"Exposures and survival: {settings['model']} model", warnings, sections)
@@ -57,7 +59,8 @@ def _listed(value: Any, nested: bool = False) -> Any:
         items = [str(_listed(item, True)) for item in value]
     else:
         return value
-    return f"({', '.join(items)})" if nested else ", ".join(items)
+    text = ", ".join(items[:MOST_LISTED]) + (f" and {len(items) - MOST_LISTED:,} more" * (len(items) > MOST_LISTED))
+    return f"({text})" if nested else text
 
 
 def _pairs(title: str, values: Mapping[str, Any]) -> pd.DataFrame:

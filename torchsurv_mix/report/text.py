@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from math import floor, isfinite, log10
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 CONTRAST_TITLES = {
@@ -13,6 +14,7 @@ CONTRAST_TITLES = {
     "restricted_mean_difference": "Restricted mean difference",
 }
 MODELS_ACROSS = 3
+MOST_CONTRASTS = 40
 METRIC_TITLES = {
     "harrell_c": "Harrell's C",
     "uno_c": "Uno's C",
@@ -45,6 +47,16 @@ def interval(estimate: float, lower: float, upper: float) -> str:
 
 def with_intervals(table: pd.DataFrame) -> list[str]:
     return [interval(*line) for line in table[["estimate", "lower", "upper"]].to_numpy()]
+
+
+def strongest(table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
+    """The contrasts to show: the joint one and those of the largest hazard ratios. A note says if any are left out."""
+    ratios = table[table["estimand"] == "hazard_ratio"]
+    sizes = np.log(ratios["estimate"]).abs().groupby(ratios["term"], sort=False).max().iloc[1:]
+    if len(sizes) <= MOST_CONTRASTS:
+        return table, ""
+    shown = table["term"].isin([table["term"].iloc[0], *sizes.nlargest(MOST_CONTRASTS).index])
+    return table[shown], f" The {MOST_CONTRASTS} strongest of {len(sizes):,} exposures are shown."
 
 
 def headline(table: pd.DataFrame) -> pd.DataFrame:

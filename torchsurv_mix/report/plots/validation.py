@@ -100,14 +100,16 @@ def observed_curves(table: pd.DataFrame) -> Figure:
     return figure
 
 
-def _scatter(axes: Axes, x: pd.Series, y: pd.Series) -> None:
-    """Points, and their means in groups along `x` with two standard errors."""
+def _scatter(axes: Axes, x: pd.Series, y: pd.Series, weight: pd.Series) -> None:
+    """Points, and their weighted means in groups along `x` with two standard errors."""
     every = -(-len(x) // MOST_POINTS)
     axes.plot(x.iloc[::every], y.iloc[::every], ".", color="0.65", markersize=2)
     axes.axhline(0, color="0.3", linewidth=0.8)
     group = (x.rank(method="min") - 1) * min(SMOOTHING_GROUPS, max(len(x) // 10, 1)) // len(x)
-    values = y.groupby(group)
-    axes.errorbar(x.groupby(group).median(), values.mean(), 2 * values.sem(), color=COLOURS[1])
+    share = weight / weight.groupby(group).transform("sum")
+    means = (share * y).groupby(group).sum()
+    errors = ((share * (y - group.map(means))) ** 2).groupby(group).sum() ** 0.5
+    axes.errorbar(x.groupby(group).median(), means, 2 * errors, color=COLOURS[1])
 
 
 @styled
@@ -116,7 +118,7 @@ def residuals(table: pd.DataFrame, against: pd.Series | None = None) -> Figure:
     if "term" not in table:
         figure, (axes,) = panels(1, 4.2, 3.0)
         x = table["row"] if against is None else pd.Series(np.asarray(against, float)[table["row"]], table.index)
-        _scatter(axes, x, table["residual"])
+        _scatter(axes, x, table["residual"], table["weight"])
         axes.set(xlabel="Row" if against is None else getattr(against, "name", ""), ylabel="Residual")
         return figure
     if against is not None:
@@ -124,7 +126,7 @@ def residuals(table: pd.DataFrame, against: pd.Series | None = None) -> Figure:
     terms = list(table.groupby("term", sort=False))[:MOST_PANELS]
     figure, grid = panels(len(terms))
     for axes, (term, lines) in zip(grid, terms, strict=True):
-        _scatter(axes, lines["time"], lines["scaled"])
+        _scatter(axes, lines["time"], lines["scaled"], lines["weight"])
         axes.set(title=fill(term, 36), xlabel="Time")
     figure.supylabel("Scaled Schoenfeld residual", fontsize=9)
     return figure
