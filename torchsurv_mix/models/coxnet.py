@@ -17,8 +17,8 @@ from ..likelihoods.cox import CoxLikelihood
 from ..likelihoods.risk_sets import RiskSets
 from ..options import ListOf, Number, Whole, option
 from ..runtime import chunk_size, chunks, progress
-from ..solvers.elastic_net import Columns, host
-from ..solvers.elastic_net_path import SEARCH_TOLERANCE, CoxNet, Paths
+from ..solvers.elastic_net import SEARCH_TOLERANCE, Columns, host
+from ..solvers.elastic_net_path import CoxNet, Paths
 from ..solvers.linear_cox import LinearCox
 from ..solvers.newton import maximise
 from .common.base import Fitted, Model
@@ -191,7 +191,7 @@ class ElasticNetCox(Model):
             selected = np.zeros(search.lambdas.shape, dtype=np.int64)
             for line, each in zip(selected, search.paths.coefficients, strict=True):
                 line[: len(each)] = np.count_nonzero(each[:, :exposures], axis=1)
-            grid = {"alpha": np.repeat(self.alpha, selected.shape[1]), "lambda": search.lambdas.ravel()}
+            grid = {"alpha": np.array(self.alpha).repeat(len(selected.T)), "lambda": search.lambdas.ravel()}
             table = pd.DataFrame(grid | {"selected": selected.ravel()} | search.tuning.columns())
             tables["tuning"] = table[table["deviance"].notna()].reset_index(drop=True)
         return tables

@@ -46,6 +46,9 @@ class AdaptiveSplines(Model):
     time_varying: list[str] | None = time_varying_option("any that the search finds")
     folds: int = folds_option(10)
     rule: str = rule_option()
+    spare_terms: int = option(
+        2, Whole(0, 100), "terms kept beyond the rule's choice, since the size that predicts best biases contrasts"
+    )
     bins: int | list[float] | None = bins_option()
 
     def __post_init__(self) -> None:
@@ -83,9 +86,9 @@ class AdaptiveSplines(Model):
                         some, size = (torch.as_tensor(v, device=sample.device) for v in (members[piece], sizes[draws]))
                         grown.append(mars.grow(working, chunk[some], degree, size[some], ROUGH_TOLERANCE))
                         places.append(members[piece] + draws.start)
-        order = torch.as_tensor(np.concatenate(places).argsort(), device=sample.device)
+        in_turn = torch.as_tensor(np.concatenate(places).argsort(), device=sample.device)
         every = Grown(
-            *(torch.cat(parts)[order] for parts in zip(*(vars(each).values() for each in grown), strict=True))
+            *(torch.cat(parts)[in_turn] for parts in zip(*(vars(each).values() for each in grown), strict=True))
         )
         used = max(int((every.factors[..., 0] > 0).sum(1).max()), 1)
         score = HingeScore(hinges, *(part[:, :used] for part in (every.factors, every.channels, every.coefficients)))
@@ -116,7 +119,9 @@ class AdaptiveSplines(Model):
 
     def _tuned(self, mars: Mars, working: Working, weight: Tensor, seed: int) -> tuple[Tuning, Grown]:
         folds = with_folds(mars.sample, weight, self.folds, seed)
-        tuning = Tuning.of(mars.held_out(folds, self.degree).cpu().numpy(), mars.sample, folds, self.rule)
+        tuning = Tuning.of(
+            mars.held_out(folds, self.degree).cpu().numpy(), mars.sample, folds, self.rule, self.spare_terms
+        )
         family, size = tuning.choose()
         return tuning, mars.grow(
             working, weight[None], self.degree[family], torch.tensor([size], device=weight.device), EXACT
@@ -131,8 +136,9 @@ class AdaptiveSplines(Model):
         candidates = sample.x.shape[1] + 2 * self.knots * continuous
         if candidates * len(sample) > MOST_CANDIDATE_VALUES or sample.x.shape[1] > MOST_FEATURES:
             raise InputError(
-                f"{sample.x.shape[1]:,} features make {candidates:,} candidate hinges on {len(sample):,} rows. The limits "
-                f"are {MOST_FEATURES:,} features, and {MOST_CANDIDATE_VALUES:,} for hinges times rows. Use fewer 'knots' or columns."
+                f"{sample.x.shape[1]:,} features make {candidates:,} candidate hinges on {len(sample):,} rows. "
+                f"The limits are {MOST_FEATURES:,} features, and {MOST_CANDIDATE_VALUES:,} for hinges times rows. "
+                "Use fewer 'knots' or columns."
             )
         check_identified(sample, RiskSets(sample), sample.encoding.exposure_width)
 

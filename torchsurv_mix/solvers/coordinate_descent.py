@@ -50,7 +50,7 @@ def descend(
     they gain under `tolerance`, or `forcing` times all gained so far. Returns each problem's squared step
     length under its curvature. `coefficients` and `residuals` are updated in place.
     """
-    lengths = np.zeros(len(coefficients))
+    lengths, real = np.zeros(len(coefficients)), columns.dtype.type
     for problem in range(len(coefficients)):
         x, weight, residual = columns[problem % len(columns)], weights[problem], residuals[problem]
         beta, features = coefficients[problem], np.flatnonzero(working[problem])
@@ -63,26 +63,27 @@ def descend(
                 old = beta[feature]
                 if old == 0 and not everyone:
                     continue
-                column, slope = x[feature], 0.0
+                column, slope = x[feature], real(0)
                 for row in range(len(column)):
                     slope += column[row] * residual[row]
                 threshold, shrink = (lasso[problem], ridge[problem]) if feature < penalised else (0.0, 0.0)
                 if old == 0 and abs(slope) <= threshold:
                     continue
                 if curvatures[place] < 0:
-                    first, second = 0.0, 0.0
+                    first, second = real(0), real(0)
                     for row in range(len(column)):
                         first += weight[row] * column[row]
                         second += weight[row] * column[row] * column[row]
                     means[place] = first / total_weight if centred else 0.0
                     curvatures[place] = max(second - first * means[place], 0.0) + 1e-10
-                mean, curvature = means[place], curvatures[place]
+                mean, curvature = real(means[place]), curvatures[place]
                 pull = slope + curvature * old
                 beta[feature] = np.sign(pull) * max(abs(pull) - threshold, 0.0) / (curvature + shrink)
                 step = beta[feature] - old
                 gain += (curvature + shrink) * step * step
+                rounded = real(step)
                 for row in range(len(column)):
-                    residual[row] -= step * weight[row] * (column[row] - mean)
+                    residual[row] -= rounded * weight[row] * (column[row] - mean)
             gained += gain
             settled = gain <= max(tolerance, forcing * gained)
             if settled and everyone:

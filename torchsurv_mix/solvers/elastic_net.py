@@ -14,6 +14,8 @@ from ..likelihoods.cox import CoxLikelihood, CoxState
 from ..runtime import chunk_size, chunks
 from .coordinate_descent import combine, descend, penalty_of
 
+# A search needs each fit only to within a small share of a standard error.
+SEARCH_TOLERANCE = 1e-3
 MOST_STEPS = 1000
 # With few columns each problem keeps an exact Hessian, and renews it every so many steps of one solve.
 MOST_EXACT_COLUMNS = 256
@@ -35,6 +37,11 @@ class Columns:
     @cached_property
     def by_feature(self) -> np.ndarray:
         return host(self.x.T)
+
+    @cached_property
+    def single(self) -> np.ndarray:
+        """`by_feature` in single precision. Wide sweeps are bound by memory, and a search needs no more."""
+        return self.by_feature.astype(np.float32)
 
     @property
     def few(self) -> bool:
@@ -138,10 +145,11 @@ class ElasticNet:
                     self.value[problems] += 0.5 * ridge[problems] * np.square(new - trial)[:, : penalty[0]].sum(1)
             else:
                 # The expected counts bound the Hessian in the scores from above.
-                weights, residuals = host(likelihood.expected(state)), host(likelihood.gradient(state))
-                length = descend(
-                    columns.by_feature[None], weights, residuals, True, new, free, *penalty, 0.02 * tolerance, 0.02
+                design = columns.single if tolerance >= SEARCH_TOLERANCE else columns.by_feature
+                weights, residuals = (
+                    host(part).astype(design.dtype) for part in (likelihood.expected(state), likelihood.gradient(state))
                 )
+                length = descend(design[None], weights, residuals, True, new, free, *penalty, 0.02 * tolerance, 0.02)
             done = (length < tolerance) & ~worse
             self.coefficients[problems[~worse]] = new[~worse]
             going = ~done

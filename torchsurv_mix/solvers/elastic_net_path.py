@@ -9,13 +9,13 @@ from torch import Tensor
 from ..likelihoods.cox import CoxLikelihood
 from ..likelihoods.risk_sets import RiskSets
 from ..runtime import chunk_size, chunks, progress
-from .elastic_net import Columns, ElasticNet, extrapolated, host
+from .elastic_net import SEARCH_TOLERANCE, Columns, ElasticNet, extrapolated, host
 
-# A search needs each fit only to within a small share of a standard error.
-SEARCH_TOLERANCE = 1e-3
 # A path ends when it has explained this share of the null deviance, or gains under this share in five steps.
 SATURATED, FLAT = 0.99, 1e-3
 LEAST_STEPS = 10
+# It also ends when its held-out log likelihood is this far below its best: in all, and in standard errors.
+OVERFITTED, OVERFITTED_ERRORS = 20.0, 4.0
 
 
 @dataclass
@@ -94,6 +94,8 @@ class CoxNet:
                     found[member].append(solution.copy())
                 gains[live, step] = gain = value[:, 0] - null
                 ended = (gain > SATURATED * (saturated - null)) | (gain - gains[live, max(step - 5, 0)] < FLAT * gain)
+                if draws > 1:
+                    ended |= _overfitted(held_out[live, : step + 1])
                 if cut and step >= LEAST_STEPS and ended.any():
                     kept, live = np.flatnonzero(~ended.repeat(draws)), live[~ended]
                     if not len(live):
@@ -103,6 +105,12 @@ class CoxNet:
             for member in members:
                 coefficients[member] = _turned(np.stack(found[member]), rotation, back=True)
         return Paths(coefficients, held_out)
+
+
+def _overfitted(held_out: np.ndarray) -> np.ndarray:
+    """Whether each path's last step is clearly worse than its best, in a comparison paired by fold."""
+    loss = held_out[np.arange(len(held_out)), held_out.sum(-1).argmax(1)] - held_out[:, -1]
+    return loss.sum(1) > np.maximum(OVERFITTED, OVERFITTED_ERRORS * loss.std(1, ddof=1) * np.sqrt(loss.shape[1]))
 
 
 def _turned(coefficients: np.ndarray, rotation: Tensor | None, back: bool) -> np.ndarray:

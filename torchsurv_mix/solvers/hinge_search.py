@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..layers.hinges import Hinges, products
+from ..layers.hinges import TIME_FACTORS, Hinges, products
 from .newton import invert
 from .term_logistic import Terms
 
-KNOT_COST, INTERACTION_COST, TIME_COST = 2.0, 4.0, 2.0
+KNOT_COST, INTERACTION_COST, TIME_COST = 2.0, 4.0, 3.0
 # A term needs about this many expected events where it is not zero.
 LEAST_SUPPORT = 10.0
 # Equivalent terms tie, and the earlier wins whatever the rounding.
@@ -62,82 +62,109 @@ class HingeSearch:
             torch.cat([self.fixed.channels.expand(draws, -1), found.channels], 1),
         )
 
-    def _against(self, parents: Tensor, directions: Tensor) -> Tensor:
-        """[draws, parents, directions, candidates]: each parent times each factor, then each function of time."""
-        on_factors = (parents[:, :, None] * directions[:, None, :, 0]) @ self.values.T
-        on_time = (parents @ directions[:, :, 1:].flatten(1, 2).mT).unflatten(2, (directions.shape[1], -1))
-        return torch.cat([on_factors, on_time], -1)
-
     def forward(self, working: Working, degree: int, steps: int, most_degree: int) -> Found:
-        """Add the best product of an earlier term and one more factor, `steps` times.
+        """Add the best product of a parent and one more factor, `steps` times.
 
-        Each candidate's inner product with the residual, and its length apart from the model, are kept up to
-        date as terms enter, so a step costs one matrix product. As in fast MARS, only early terms are parents.
+        The parents are the constant, the functions of time and, as in fast MARS, only the earlier terms.
         """
-        moments, (draws, channels, rows) = working.moments, working.target.shape
-        every, held = torch.arange(draws, device=moments.device), self.fixed.channels.shape[1]
-        slots, width, count = 1 + (degree > 1) * (steps // 2), len(self.costs), len(self.values)
-        # `directions` are the model's terms, made orthonormal and then multiplied by the weights.
-        residual, directions = working.target.clone(), moments.new_empty(draws, held + steps, channels, rows)
-        parents, lineage = moments.new_ones(draws, slots, rows), every.new_zeros(draws, slots, most_degree)
-        inner, length, least = moments.new_zeros(3, draws, slots, width)
-        costs = moments.new_full((draws, slots, width), torch.inf)
-        order = TIE_BREAK * torch.arange(slots * width, device=every.device).view(slots, width)
-
-        def enter(values: Tensor, channel: Tensor, place: int) -> Tensor:
-            direction, earlier = moments[every, channel] * values[:, None], directions[:, :place]
-            whole = (direction[every, channel] * values).sum(-1)
-            overlap = (earlier.flatten(1, 2) @ values[..., None]).view(draws, place, channels)[every, :, channel]
-            rest = whole - overlap.square().sum(-1)
-            scale = torch.where(rest > 1e-9 * whole, rest.rsqrt(), 0.0)
-            direction -= (overlap[:, None] @ earlier.flatten(2)).view_as(direction)
-            directions[:, place] = direction.mul_(scale[:, None, None])
-            explained = (residual[every, channel] * values).sum(-1) * scale
-            residual.addcmul_(direction, explained[:, None, None], value=-1)
-            return explained
-
-        def adopt(slot: int, placed: int, cost: Tensor) -> None:
-            parent, ancestors = parents[:, slot], lineage[:, slot]
-            spread = moments.diagonal(0, 1, 2).mT * parent.square()[:, None]
-            whole = torch.cat([spread[:, 0] @ self.squares.T, spread[:, 1:].sum(-1)], 1)
-            inner[:, slot] = self._against(parent[:, None], residual[:, None])[:, 0, 0]
-            length[:, slot] = whole - self._against(parent[:, None], directions[:, :placed])[:, 0].square().sum(1)
-            least[:, slot] = 1e-6 * whole + 1e-12
-            support = (moments[:, 0, 0] * (parent != 0)).float() @ self.supports.T
-            repeated = (self.owners[ancestors][..., None] == self.owners).any(1) | (self.owners < 0)
-            in_time = self.timed[ancestors].all(1, keepdim=True).expand(-1, channels - 1) & (slot > 0)
-            allowed = torch.cat(
-                [((support >= LEAST_SUPPORT) | (self.costs[:count] + slot == 0)) & ~repeated, in_time], 1
-            )
-            costs[:, slot] = torch.where(
-                allowed, cost[:, None] + self.costs + (slot > 0) * self.interaction_costs, torch.inf
-            )
-
-        for place in range(held):
-            enter(self.fixed.values[:, place].expand(draws, -1), self.fixed.channels[:, place].expand(draws), place)
-        adopt(0, held, moments.new_zeros(draws))
+        roots = len(TIME_FACTORS) if degree > 1 and self.timed[1:].any() else 1
+        held, slots = self.fixed.channels.shape[1], roots + (degree > 1) * (steps // 2)
+        model, draws = _Forward(self, working, held + steps, roots, slots, most_degree), len(working.target)
+        for values, channel in zip(self.fixed.values[0], self.fixed.channels[0], strict=True):
+            model.enter(values.expand(draws, -1), channel.expand(draws))
+        for root in range(roots):
+            model.adopt((TIME_COST + self.costs[len(self.values) + root - 1]).expand(draws) * (root > 0))
         found = []
         for step in range(steps):
-            live = slice(min(step + 1, slots))
-            net = torch.where(length > least, inner.square() / length - costs - order, -torch.inf)
-            best, choice = net.flatten(1).max(1)
-            slot, candidate, real = choice // width, choice % width, best.isfinite()
-            factor, channel = candidate * (candidate < count), (candidate - count + 1).clamp(min=0)
-            factors = lineage[every, slot]
-            factors[every, (factors > 0).sum(1).clamp(max=most_degree - 1)] += factor
-            factors, values = factors * real[:, None], parents[every, slot] * self.values[factor] * real[:, None]
-            found.append((factors, channel * real, torch.where(real, costs[every, slot, candidate], torch.inf)))
-            if step + 1 == steps:
-                break
-            explained = enter(values, channel, held + step)
-            overlap = self._against(parents[:, live], directions[:, held + step, None])[:, :, 0]
-            inner[:, live] -= overlap * explained[:, None, None]
-            length[:, live] -= overlap.square()
-            if step + 1 < slots:
-                parents[:, step + 1], lineage[:, step + 1] = values, factors
-                fertile = real & (channel == 0) & ((factors > 0).sum(1) < degree)
-                adopt(step + 1, held + step + 1, torch.where(fertile, 0.0, torch.inf))
+            values, factors, channel, cost = model.best()
+            found.append((factors, channel, cost))
+            if step + 1 < steps:
+                model.enter(values, channel)
+            if model.adopted < slots:
+                model.parents[:, model.adopted], model.lineage[:, model.adopted] = values, factors
+                fertile = cost.isfinite() & (channel == 0) & ((factors > 0).sum(1) < degree)
+                model.adopt(torch.where(fertile, 0.0, torch.inf))
         return Found(*(torch.stack(part, 1) for part in zip(*found, strict=True)))
+
+
+class _Forward:
+    """A growing model. A *candidate* is a parent times a factor, or times a function of time.
+
+    Each candidate's `inner` product with the residual, and its squared `length` apart from the model, are
+    updated as terms enter, so that a step costs one matrix product. `directions` are the model's terms, made
+    orthonormal and then multiplied by the weights.
+    """
+
+    def __init__(self, search: HingeSearch, working: Working, terms: int, roots: int, slots: int, degree: int) -> None:
+        self.search, self.moments, self.residual = search, working.moments, working.target.clone()
+        (draws, channels, rows), new = working.target.shape, working.target.new_zeros
+        self.every, slot = (torch.arange(count, device=self.moments.device) for count in (draws, slots))
+        self.directions, self.entered = self.moments.new_empty(draws, terms, channels, rows), 0
+        self.parents, self.lineage = new(draws, slots, rows) + 1, slot.new_zeros(draws, slots, degree)
+        self.roots, self.channels, self.adopted = roots, slot * (slot < roots), 0
+        self.inner, self.length, self.least, self.costs = new(4, draws, slots, len(search.costs))
+        self.order = TIE_BREAK * torch.arange(self.costs[0].numel(), device=slot.device).view(slots, -1).double()
+
+    def _against(self, slots: slice, directions: Tensor) -> Tensor:
+        """[draws, slots, directions, candidates]."""
+        parents = self.parents[:, slots]
+        on_factors = directions.index_select(2, self.channels[slots]).mul_(parents[:, None]) @ self.search.values.T
+        on_time = (parents @ directions.flatten(1, 2).mT).unflatten(2, directions.shape[1:3])[..., 1:]
+        return torch.cat([on_factors.transpose(1, 2), on_time], -1)
+
+    def enter(self, values: Tensor, channel: Tensor) -> None:
+        every, earlier = self.every, self.directions[:, : self.entered]
+        direction = self.moments[every, channel].mul_(values[:, None])
+        whole = (direction[every, channel] * values).sum(-1)
+        overlap = (values[:, None] @ earlier.flatten(1, 2).mT).view(earlier.shape[:3])[every, :, channel]
+        rest = whole - overlap.square().sum(-1)
+        scale = torch.where(rest > 1e-9 * whole, rest.rsqrt(), 0.0)[:, None, None]
+        direction = direction.sub_((overlap[:, None] @ earlier.flatten(2)).view_as(direction)).mul_(scale)
+        explained = (self.residual[every, channel] * values).sum(-1)[:, None, None] * scale
+        self.residual.addcmul_(direction, explained, value=-1)
+        self.directions[:, self.entered] = direction
+        self.entered += 1
+        if self.adopted:
+            live = slice(self.adopted)
+            overlap = self._against(live, direction[:, None])[:, :, 0]
+            self.inner[:, live] -= overlap * explained
+            self.length[:, live] -= overlap.square()
+
+    def adopt(self, cost: Tensor) -> None:
+        """Open the next parent's candidates, at an extra `cost` [draws]."""
+        search, slot, count = self.search, self.adopted, len(self.search.values)
+        own, root = slice(slot, slot + 1), slot < self.roots
+        parent, ancestors = self.parents[:, slot], self.lineage[:, slot]
+        spread = self.moments.diagonal(0, 1, 2).mT * parent.square()[:, None]
+        whole = torch.cat([spread[:, slot * root] @ search.squares.T, spread[:, 1:].sum(-1)], 1)
+        self.inner[:, slot] = self._against(own, self.residual[:, None])[:, 0, 0]
+        self.length[:, slot] = whole - self._against(own, self.directions[:, : self.entered])[:, 0].square().sum(1)
+        self.least[:, slot] = 1e-6 * whole + 1e-12
+
+        supported = (self.moments[:, 0, 0] * (parent != 0)).float() @ search.supports.T >= LEAST_SUPPORT
+        if not slot:
+            supported |= search.costs[:count] == 0
+        elif root:
+            supported &= search.timed
+        # A column appears once in a term. The constant's owner is -1, which also rules it out as a factor.
+        repeated = (search.owners[ancestors][..., None] == search.owners).any(1) | (search.owners < 0)
+        in_time = (search.timed[ancestors].all(1, keepdim=True) & (not root)).expand(-1, len(TIME_FACTORS) - 1)
+        cost = cost[:, None] + search.costs + (not root) * search.interaction_costs
+        self.costs[:, slot] = torch.where(torch.cat([supported & ~repeated, in_time], 1), cost, torch.inf)
+        self.adopted += 1
+
+    def best(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The values, factors, channel and cost of each draw's best candidate."""
+        every, count, width = self.every, len(self.search.values), self.costs.shape[-1]
+        net = self.inner.square() / self.length - self.costs - self.order
+        gain, choice = torch.where(self.length > self.least, net, -torch.inf).flatten(1).max(1)
+        slot, candidate, real = choice // width, choice % width, gain.isfinite()
+        factor, channel = candidate * (candidate < count), (candidate - count + 1).clamp(min=0) + self.channels[slot]
+        factors = self.lineage[every, slot]
+        factors[every, (factors > 0).sum(1).clamp(max=factors.shape[1] - 1)] += factor
+        values = self.parents[every, slot] * self.search.values[factor] * real[:, None]
+        cost = torch.where(real, self.costs[every, slot, candidate], torch.inf)
+        return values, factors * real[:, None], channel * real, cost
 
 
 def prune(gram: Tensor, target: Tensor, costs: Tensor) -> tuple[Tensor, Tensor]:

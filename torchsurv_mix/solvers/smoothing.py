@@ -187,7 +187,8 @@ def draw_coefficients(fit: Smoothed, gradient_noise: Tensor, seed: int) -> Tenso
     precision = draw_smoothing(fit, count, seed).exp() @ fit.quadratic.penalties
     pull = gradient_noise + precision.sqrt() * normal(seed, 1, (count, size), mode.device)
     pull += (fit.precision[0] - precision) * mode
-    floor = 1e-12 * information.diagonal().amax().clamp(min=1)
+    # A coefficient that diverges is held still, or its boundless draws would spoil every prediction.
+    floor = torch.where(fit.solution.unsettled[0], 1e12, 1e-12) * information.diagonal().amax().clamp(min=1)
     steps = []
     for chunk in chunks(count, chunk_size(size * size, mode.device, cpu_scale=2)):
         root = torch.linalg.cholesky_ex(information + torch.diag_embed(precision[chunk] + floor))[0]

@@ -1,6 +1,6 @@
 """Choosing among settings by cross-validation, once for the estimate and again for each replicate."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,8 @@ def rule_option() -> Any:
 
 def with_folds(sample: Sample, weight: Tensor, folds: int, seed: int) -> Tensor:
     """[1 + folds, rows]: `weight`, then the same less each fold. The split is not that of `seed`'s own folds."""
-    left_out = WeightMatrix(sample, Draws("fold", folds, seed ^ 1)).folds()
+    counted = replace(sample, event=sample.event * (weight > 0))
+    left_out = WeightMatrix(counted, Draws("fold", folds, seed ^ 1)).folds()
     return (left_out != torch.arange(-1, folds, device=sample.device)[:, None]) * weight
 
 
@@ -32,17 +33,18 @@ def with_folds(sample: Sample, weight: Tensor, folds: int, seed: int) -> Tensor:
 class Tuning:
     """`deviance` is [families, steps, folds], NaN where not fitted. A family's settings run from simple to complex.
 
-    `events` [folds] is the weight of each fold's held-out events.
+    `events` [folds] is the weight of each fold's held-out events. The setting in use is `spare` steps past the rule's.
     """
 
     deviance: np.ndarray
     events: np.ndarray
     rule: str
+    spare: int = 0
 
     @classmethod
-    def of(cls, held_out: np.ndarray, sample: Sample, weights: Tensor, rule: str) -> "Tuning":
+    def of(cls, held_out: np.ndarray, sample: Sample, weights: Tensor, rule: str, spare: int = 0) -> "Tuning":
         """From held-out log likelihoods, and the `weights` that `with_folds` gave."""
-        return cls(-2 * held_out, ((weights[0] - weights[1:]) @ sample.event.double()).cpu().numpy(), rule)
+        return cls(-2 * held_out, ((weights[0] - weights[1:]) @ sample.event.double()).cpu().numpy(), rule, spare)
 
     @property
     def mean(self) -> np.ndarray:
@@ -60,28 +62,29 @@ class Tuning:
         return np.linalg.norm(self._deviations, axis=-1)
 
     def choose(self, rule: str | None = None) -> tuple[int, int]:
-        family, step = self._choices(self.mean[None], rule or self.rule)
+        """The family and step in use, or just those that `rule` picks."""
+        family, step = self._choices(self.mean[None], rule)
         return int(family[0]), int(step[0])
 
     def redraw(self, count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
         """The choices under `count` deviance curves, which vary about `mean` as the folds say that it does."""
         multipliers = normal(seed, 3, (count, len(self.events)), torch.device("cpu")).numpy()
-        return self._choices(self.mean + np.moveaxis(self._deviations @ multipliers.T, -1, 0), self.rule)
+        return self._choices(self.mean + np.moveaxis(self._deviations @ multipliers.T, -1, 0), None)
 
-    def _choices(self, curves: np.ndarray, rule: str) -> tuple[np.ndarray, np.ndarray]:
+    def _choices(self, curves: np.ndarray, rule: str | None) -> tuple[np.ndarray, np.ndarray]:
         curves, index = np.nan_to_num(curves, nan=np.inf), np.arange(len(curves))
         # Settings that give the same fit tie, and the first of them is taken whatever the rounding.
-        flat = curves.reshape(len(curves), curves[0].size if len(curves) else 1)
+        flat = curves.reshape(len(curves), -1)
         family, step = np.divmod((flat <= flat.min(1, keepdims=True) + 1e-9).argmax(1), curves.shape[-1])
-        if rule == "one_se":
+        if (rule or self.rule) == "one_se":
             own = curves[index, family]
             step = (own <= (own[index, step] + self.se[family, step])[:, None]).argmax(1)
-        return family, step
+        return family, step if rule else np.minimum(step + self.spare, curves.shape[-1] - 1)
 
     def columns(self) -> dict[str, np.ndarray]:
         """A flat line for each setting. `chosen` marks the one in use, and the rules' columns each one's choice."""
         marks = {}
-        for name, rule in (("minimum", "minimum"), ("one_se", "one_se"), ("chosen", self.rule)):
+        for name, rule in (("minimum", "minimum"), ("one_se", "one_se"), ("chosen", None)):
             marks[name] = np.zeros(self.mean.shape, dtype=bool)
             marks[name][self.choose(rule)] = True
         return {name: values.ravel() for name, values in ({"deviance": self.mean, "se": self.se} | marks).items()}
