@@ -10,8 +10,9 @@ import pandas as pd
 import torch
 
 import torchsurv_mix as tsm
-from torchsurv_mix.evaluation.metrics import INTEGRAL_STEPS, Scoring
+from torchsurv_mix.evaluation.metrics import INTEGRAL_STEPS
 from torchsurv_mix.evaluation.scored_rows import outcomes
+from torchsurv_mix.evaluation.scoring import Scoring
 
 CPU = torch.device("cpu")
 HORIZON = 6.0

@@ -134,7 +134,11 @@ def test_a_samplers_fit_prints_its_terms_and_convergence(capsys):
     assert main(["fit", "data=veteran", "model=anova_gp", *quick, "out=run"]) == 0
     printed, fit = capsys.readouterr().out, tsm.load("run/model.ckpt")
     assert f"R-hat up to {fit.statistics['r_hat']:.3f}" in printed
-    assert printed.partition("Probability\n")[2].startswith(fit.inclusion().term[fit.inclusion().probability.idxmax()])
+    assert (
+        printed.partition("Probability")[2]
+        .splitlines()[1]
+        .startswith(fit.inclusion().term[fit.inclusion().probability.idxmax()])
+    )
     assert "<h2>Inclusion probabilities</h2>" in Path("run/report.html").read_text(encoding="utf-8")
 
 

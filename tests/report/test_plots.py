@@ -5,8 +5,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 import torchsurv_mix as tsm
+from torchsurv_mix.report.model_sections import model_sections
 
 from ..cohorts import cohort_of, mixed_frame
+from ..models.contract import quick_fit
 
 NAME = r"$\notacommand$"
 
@@ -63,6 +65,22 @@ def test_a_models_own_tables_are_in_the_report(frame, tmp_path):
     assert "<h2>Knot counts</h2>" in page
     assert "<td>&lt;i&gt;</td><td>12,345</td>" in page
     assert "99 lines. See long.csv" in page
+
+
+@pytest.mark.filterwarnings("ignore::torchsurv_mix.errors.FitWarning")
+@pytest.mark.parametrize(
+    ("model", "drawn"),
+    [
+        ("coxnet", ["Coefficient path", "Tuning"]),
+        ("mars", ["Importance", "Tuning"]),
+        ("qgcomp", ["Weights of the exposures"]),
+        ("forest", ["Out-of-bag error", "Importance"]),
+        ("bart", ["Inclusion probabilities"]),
+    ],
+)
+def test_a_models_own_tables_get_their_plots(frame, model, drawn):
+    sections = model_sections(quick_fit(cohort_of(frame), model).tables)
+    assert [section.title for section in sections if section.figures] == drawn
 
 
 def test_validation_plots_draw_the_tables_numbers(fit):

@@ -1,6 +1,7 @@
 """The entry point. It turns a user's mistake into a plain line and a non-zero status."""
 
 import io
+import os
 import sys
 import warnings
 from importlib import import_module
@@ -40,4 +41,8 @@ def main(words: list[str] | None = None) -> int:
         except KeyboardInterrupt:
             print("Interrupted.", file=sys.stderr)
             return 130
+        except BrokenPipeError:
+            # The reader, such as `head`, has had enough. Python would fail again when it flushes at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 141
     return 0

@@ -25,8 +25,9 @@ from ..models.common.cross_fitting import MOST_FOLDS, cross_fit, shared_folds
 from ..outputs import contrast_table, has_joint_response
 from ..results import Exposures, Fit
 from ..runtime import progress
-from .metrics import Metrics, Scoring
+from .metrics import Metrics
 from .scores import Score
+from .scoring import Scoring
 from .validation import scoring_of
 
 HEADLINE = ("model", "estimand", "term", "estimate", "lower", "upper")

@@ -1,7 +1,7 @@
 """Every metric of a model's forecasts, as one tidy table."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import repeat
 from typing import Any
@@ -12,26 +12,18 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..data.roles import as_list
 from ..data.sample import Sample
-from ..errors import InputError, unknown
-from ..inference.analysis import as_times, one_time
-from ..inference.intervals import check_level
 from ..inference.measures import Incidence, Risk
 from ..inference.reference import quantiles
-from ..likelihoods.held_out import GridLikelihood
 from ..likelihoods.risk_sets import take
 from ..models.common.forecaster import Forecaster, by_rows, log_likelihoods
-from .censoring import CensoringWeights
 from .concordance import Pairs, case_control_pairs, concordance_pairs, pairs_over_time, ranks
 from .curves import observed_curve
-from .importance import MOST_PREDICTORS, permutation_importance
-from .scored_rows import since, time_frame
+from .importance import permutation_importance
+from .scored_rows import since
 from .scores import Score, per_subject
+from .scoring import Scoring
 
-USUAL = ("harrell_c", "uno_c", "antolini_c", "auc", "brier", "integrated_brier", "log_likelihood", "calibration")
-METRICS = (*USUAL, "importance")
-DEFAULT_TIMES, MOST_TIMES = 5, 200
 INTEGRAL_STEPS = 30
 SPANS = 32
 MOST_GROUPS, EVENTS_PER_GROUP = 10, 15
@@ -47,84 +39,6 @@ def event_spans(sample: Sample, count: int) -> tuple[Tensor, Tensor]:
     times = sample.exit[sample.event > 0].unique()
     ends = (torch.arange(count + 1, device=sample.device) * len(times) // count).unique()
     return times[ends[1:-1] - 1], times[(ends[:-1] + ends[1:] - 1) // 2]
-
-
-@dataclass
-class Scoring:
-    """What is asked, and all that follows from the scored rows alone. It is the same for every model."""
-
-    sample: Sample
-    causes: list[str]
-    cause: int
-    metrics: list[str]
-    times: np.ndarray
-    start: float
-    level: float
-    seed: int
-
-    @classmethod
-    def of(
-        cls,
-        sample: Sample,
-        causes: list[str],
-        cause: int,
-        metrics: Any,
-        times: Any,
-        start: Any,
-        level: float,
-        seed: int,
-        time: float | None = None,
-    ) -> "Scoring":
-        """Without `times`, they are even steps from the start to `time`."""
-        names = list(dict.fromkeys(USUAL if metrics is None else map(str, as_list(metrics))))
-        for name in names or [""]:
-            if name not in METRICS:
-                raise unknown("metric", name, METRICS)
-        if "importance" in names and len(sample.encoding.predictors) > MOST_PREDICTORS:
-            raise InputError(f"Permutation importance takes at most {MOST_PREDICTORS} exposures and covariates.")
-        if not (sample.event == cause + 1).any():
-            raise InputError(f"The cohort has no events of cause {causes[cause]!r} to score.")
-        frame = time_frame(sample)
-        begin = one_time(start, frame.start, "start")
-        steps = np.linspace(begin, one_time(time, frame.time, "time"), DEFAULT_TIMES + 1)[1:]
-        asked = steps if times is None else as_times(times, "times")
-        if times is None and asked[-1] <= begin:
-            raise InputError(f"Time {asked[-1]:g} is not after start={begin:g}. Set a later time or an earlier start.")
-        if asked.min() <= begin or len(asked) > MOST_TIMES:
-            raise InputError(f"'times' must hold at most {MOST_TIMES} times, all after start={begin:g}.")
-        frame.check_times(asked, np.arange(sample.strata), sample.encoding, begin)
-        return cls(sample, causes, cause, names, asked, begin, check_level(level), seed)
-
-    @cached_property
-    def horizon(self) -> float:
-        return float(self.times.max())
-
-    @cached_property
-    def weights(self) -> CensoringWeights:
-        return CensoringWeights(self.sample, self.start)
-
-    @cached_property
-    def likelihood(self) -> GridLikelihood:
-        return GridLikelihood(self.sample)
-
-    @cached_property
-    def of_cause(self) -> Sample:
-        """The outcomes alone, with other causes as censoring."""
-        return replace(self.sample.for_cause(self.cause + 1), x=self.sample.x[:, :0])
-
-    def states(self, time: float) -> tuple[Tensor, Tensor]:
-        """Each row's weight as a case by `time`, and as a control: a survivor, or an event of another cause."""
-        ended, surviving = self.weights.at(time)
-        if len(self.causes) == 1:
-            return ended, surviving
-        cases = ended * self.of_cause.event
-        return cases, surviving + (ended - cases)
-
-    def brier(self, risk: Tensor, time: float) -> Score:
-        cases, controls = self.states(time)
-        known = cases + controls
-        # The squared errors, cases (1 - risk)^2 + controls risk^2, in fewer passes.
-        return Score.ratio((known * risk).sub_(cases, alpha=2).mul_(risk).add_(cases), known)
 
 
 class Metrics:

@@ -16,8 +16,9 @@ from ..models.common.cross_fitting import cross_fit, shared_folds
 from ..models.common.forecaster import Forecaster, point_draws
 from ..models.registry import DEFAULT_MODEL
 from ..runtime import resolve_device
-from .metrics import Metrics, Scoring
+from .metrics import Metrics
 from .scored_rows import check_cohort, scored_rows
+from .scoring import Scoring
 
 MOST_SEED = 2**63 - 1
 

@@ -145,5 +145,6 @@ def sampling_note(facts: Mapping[str, Any]) -> str:
 
 def likeliest_terms(table: pd.DataFrame, most: int) -> pd.DataFrame:
     """The `most` lines of an inclusion table with the highest probability."""
-    shown = [name for name in ("term", "kind", "cause", "probability") if name in table]
-    return table.nlargest(most, "probability")[shown].round(3).rename(columns=titled)
+    # A sum of many trees uses nearly every column, and its share of the splits tells them apart.
+    order = [name for name in ("probability", "proportion") if name in table]
+    return table.nlargest(most, order).round(3).rename(columns=titled)

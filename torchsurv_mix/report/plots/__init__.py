@@ -1,23 +1,42 @@
-"""Plots. Each takes the table that a `Fit` method returns, and gives a matplotlib Figure."""
+"""Plots. Each takes the table that a method or function returns, and gives a matplotlib Figure."""
 
 from .comparison import compared_contrasts, compared_curves
 from .estimands import contrasts, correlations, exposure_response, interaction, joint_response, surface
 from .inclusion import inclusion
+from .penalised import coefficient_path, mixture_weights, term_importance, tuning
+from .trees import (
+    forest_importance,
+    out_of_bag_error,
+    out_of_bag_survival,
+    partial_dependence,
+    split_proportions,
+    survival_by_group,
+)
 from .validation import calibration, importance, observed_curves, residuals, scores_over_time
 
 __all__ = [
     "calibration",
+    "coefficient_path",
     "compared_contrasts",
     "compared_curves",
     "contrasts",
     "correlations",
     "exposure_response",
+    "forest_importance",
     "importance",
     "inclusion",
     "interaction",
     "joint_response",
+    "mixture_weights",
     "observed_curves",
+    "out_of_bag_error",
+    "out_of_bag_survival",
+    "partial_dependence",
     "residuals",
     "scores_over_time",
+    "split_proportions",
     "surface",
+    "survival_by_group",
+    "term_importance",
+    "tuning",
 ]

@@ -8,15 +8,15 @@ from matplotlib.figure import Figure
 from ..text import titled
 from .style import COLOURS, panels, styled
 
-MOST_TERMS = 20
+MOST_TERMS = 10
 
 
 @styled
 def inclusion(table: pd.DataFrame) -> Figure:
-    """A panel for each kind of term, and each cause, with its 20 most probable terms."""
+    """A panel for each kind of term, and each cause, with its ten most probable terms."""
     groups = table.groupby([name for name in ("kind", "cause") if name in table], sort=False)
     tallest = min(groups.size().max(), MOST_TERMS)
-    figure, grid = panels(len(groups), 3.0, 0.9 + 0.2 * tallest, sharex=True)
+    figure, grid = panels(len(groups), 3.0 if len(groups) < 4 else 2.5, 0.9 + 0.2 * tallest, sharex=True)
     for axes, ((kind, *cause), lines) in zip(grid, groups, strict=True):
         lines = lines.nlargest(MOST_TERMS, "probability")
         axes.barh(range(len(lines)), lines["probability"], 0.7, color=COLOURS[0])
