@@ -125,7 +125,8 @@ def _described(
 
 def _joined(by_cause: dict[str, Fitted]) -> Fitted:
     fits = list(by_cause.values())
-    if len({fitted.draws for fitted in fits}) > 1:
+    made = [fitted.draws for fitted in fits if fitted.draws]
+    if len({draws.count for draws in made}) > 1:
         raise KeyboardInterrupt  # Only an interrupt leaves the causes with unequal draws.
     flags = [fitted.converged for fitted in fits if fitted.converged is not None]
 
@@ -143,7 +144,7 @@ def _joined(by_cause: dict[str, Fitted]) -> Fitted:
             )
             for name in fits[0].tables
         },
-        fits[0].draws,
+        max(made, key=lambda draws: draws.design_effect, default=None),
         more if all(fitted.more for fitted in fits) else None,
     )
 

@@ -29,6 +29,8 @@ class Draws:
     - little_bags: parts of an ensemble, which comes first. Each two in turn were fitted to one half of the units.
     - bag: members of an ensemble, each on resampled units. Their mean is the estimate.
     - posterior: draws from `chains` chains, one chain after another. Their mean is the estimate.
+
+    A sampler that cannot put the sampling design into its draws gives the `design_effect` that their variance lacks.
     """
 
     kind: Kind
@@ -36,6 +38,7 @@ class Draws:
     seed: int
     degrees_of_freedom: int | None = None
     chains: int = 1
+    design_effect: float = 1.0
 
     @property
     def first(self) -> int:

@@ -17,5 +17,5 @@ def example_path(name: str) -> Path:
 
 
 def example(name: str) -> pd.DataFrame:
-    """One of 'flchain', 'mgus2', 'pbc2' and 'veteran'."""
+    """One of 'flchain', 'mgus2', 'pbc', 'pbc2' and 'veteran'."""
     return pd.read_csv(example_path(name))

@@ -24,6 +24,7 @@ from .reference import Reference
 
 HEADLINE_SUBJECTS = 1024
 CURVE_SUBJECTS = 256
+COSTLY_FACTOR = 8
 CACHED_POPULATIONS = 8
 
 
@@ -106,6 +107,11 @@ class Analysis:
         means = population.average(measure, self._features(distinct), len(self.draws))
         return means[:, torch.as_tensor(which, device=self.device)], population.subjects
 
+    def affordable(self, subjects: int) -> int:
+        """Sums of trees cost far more for each profile, and their wide intervals hide a smaller sample's error."""
+        costly = any(getattr(part, "costly", False) for part in self.hazards.modules())
+        return subjects // COSTLY_FACTOR if costly else subjects
+
     def _features(self, settings: np.ndarray) -> Tensor:
         return torch.as_tensor(self.encoding.features(settings), device=self.device)
 
@@ -116,13 +122,14 @@ class Analysis:
             self.check_times(measure, np.arange(len(self.encoding.strata)))
             x = measure.times.new_zeros(1, len(self.encoding.terms))
             return Population.fixed(Profiles(x, x.new_zeros(1, dtype=torch.long)), x.new_ones(1), self.subjects)
-        everyone = self._cohort if frame is None else self._others(frame)
+        everyone = self._cohort if frame is None else self.subjects_of(frame)
         self.check_times(measure, everyone.profiles.stratum.unique().cpu().numpy())
         if anyone:
             return Population.fixed(everyone.profiles[:1], measure.times.new_ones(1), everyone.subjects)
         if headline and self.hazards.proportional and measure.width == 1:
             return everyone
         count = HEADLINE_SUBJECTS if headline and measure.width == 1 else CURVE_SUBJECTS
+        count = self.affordable(count)
         key = (type(measure), float(measure.times), measure.start, measure.cause, count)
         if frame is None and key in self._sampled:
             return self._sampled[key]
@@ -133,6 +140,10 @@ class Analysis:
 
     @cached_property
     def _cohort(self) -> Population:
+        return self.analysed().distinct(self.encoding.exposure_width, CURVE_SUBJECTS, len(self.draws))
+
+    def analysed(self) -> Population:
+        """The fit's own subjects, each by its first row."""
         matrix = self.weights
         if matrix is None:
             raise InputError(
@@ -140,17 +151,16 @@ class Analysis:
                 "was saved. Pass population=frame with the covariates to average over."
             )
         first = matrix.sample.first_rows
-        everyone = Population(matrix.sample.profiles[first], lambda draws: take(matrix[draws], first), self.subjects)
-        return everyone.distinct(self.encoding.exposure_width, CURVE_SUBJECTS, len(self.draws))
+        return Population(matrix.sample.profiles[first], lambda draws: take(matrix[draws], first), self.subjects)
 
-    def _others(self, frame: pd.DataFrame) -> Population:
+    def subjects_of(self, frame: pd.DataFrame, *, exposures: bool = False) -> Population:
         """The subjects of `frame`, each by its first row, with sampling weights if it has that column."""
         roles = self.roles
         if not isinstance(frame, pd.DataFrame):
             raise InputError(f"'population' must be a pandas DataFrame, not {type(frame).__name__}.")
         if roles.id in frame and roles.entry in frame:
             frame = frame.sort_values(roles.entry, kind="stable").drop_duplicates(roles.id)
-        values, stratum = self.encoding.values(frame, exposures=False), self.encoding.stratum(frame)
+        values, stratum = self.encoding.values(frame, exposures=exposures), self.encoding.stratum(frame)
         weights = np.ones(len(frame))
         if roles.weights and roles.weights in frame:
             weights = numbers(column(frame, roles.weights))

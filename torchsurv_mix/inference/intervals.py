@@ -42,6 +42,9 @@ def summarise(values: Tensor, draws: Draws, level: float, bounds: tuple[float, f
         lower, upper = estimate - margin, estimate + margin
     else:
         lower, upper = _percentiles(spread, (1 - level) / 2)
+        if draws.design_effect != 1:
+            few_units = critical_value(level, draws.degrees_of_freedom) / critical_value(level, None)
+            lower, upper = (estimate.lerp(end, draws.design_effect**0.5 * few_units) for end in (lower, upper))
     limits = torch.stack([estimate, lower, upper])
     return limits if bounds is None else limits.clamp_(*bounds)
 
@@ -60,8 +63,10 @@ def little_bags_variance(deviations: Tensor) -> Tensor:
     return error * (ratio + mills) + between / len(first)
 
 
-def widen_to_monotone(limits: np.ndarray, times: np.ndarray, *, falling: bool) -> None:
+def widen_to_monotone(limits: np.ndarray, times: np.ndarray, draws: Draws, *, falling: bool) -> None:
     """Make the limits in [3, ..., times] move one way, as their curve does. A variance's noise can bend them back."""
+    if draws.kind != "little_bags" and draws.design_effect == 1:
+        return
     order = np.argsort(times if falling else -times, kind="stable")
     empty = np.isnan(limits)
     limits[1][..., order] = np.fmin.accumulate(limits[1][..., order], -1)

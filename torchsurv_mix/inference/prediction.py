@@ -42,8 +42,8 @@ def _table(
     analysis: Analysis, key: dict[str, np.ndarray], measure: Measure, limits: np.ndarray, flags: np.ndarray
 ) -> pd.DataFrame:
     times = measure.times.cpu().numpy()
-    if analysis.draws.kind == "little_bags" and not isinstance(measure, Hazard):
-        widen_to_monotone(limits, times, falling=type(measure) is Survival)
+    if not isinstance(measure, Hazard):
+        widen_to_monotone(limits, times, analysis.draws, falling=type(measure) is Survival)
     columns: dict[str, Any] = {name: values.repeat(len(times)) for name, values in key.items()}
     columns["time"] = np.tile(times, len(flags))
     columns |= dict(zip(("estimate", "lower", "upper"), limits.reshape(3, -1), strict=True))

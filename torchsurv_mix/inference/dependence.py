@@ -1,0 +1,105 @@
+"""Averages over subjects who keep their own exposures: partial dependence, and survival by group."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from ..data.columns import column, levels
+from ..data.encoding import Predictor, Profiles
+from ..data.roles import as_list
+from ..errors import InputError, unknown
+from ..runtime import chunks, progress
+from .analysis import CURVE_SUBJECTS, Analysis, as_times
+from .estimands import Question
+from .grids import CURVE_POINTS, CURVE_RANGE
+from .intervals import check_level, summarise, widen_to_monotone
+from .measures import Incidence, Survival
+from .population import block_size
+
+MOST_GROUPS = 50
+GROUP_SUBJECTS = 2048
+DEFAULT_TIMES = 41
+
+
+def partial_dependence(question: Question, name: str, values: Any = None) -> pd.DataFrame:
+    """Survival, or a cause's incidence, with one exposure or covariate set for everyone and the rest as observed."""
+    analysis, by_cause = question.analysis, question.cause is not None
+    encoding, draws = analysis.encoding, len(analysis.draws)
+    if not isinstance(name, str) or name not in encoding.positions:
+        raise unknown("exposure or covariate", name, encoding.positions)
+    predictor, first = encoding.predictors[encoding.positions[name]], encoding.first_features[encoding.positions[name]]
+    frame, measure = question.population, question.measure(Incidence if by_cause else Survival)
+    everyone = analysis.analysed() if frame is None else analysis.subjects_of(frame, exposures=True)
+    analysis.check_times(measure, everyone.profiles.stratum.unique().cpu().numpy())
+    grid = _grid(predictor, everyone.profiles.x[:, first].cpu().numpy(), values)
+    features = torch.as_tensor(
+        replace(encoding, predictors=[predictor]).features(grid[:, None]), device=analysis.device
+    )
+    unchanged = features[:1, :0]
+    population, means = everyone.sampled(measure, unchanged[0], CURVE_SUBJECTS, draws), []
+    for setting in features:
+        x = population.profiles.x.clone()
+        x[:, first : first + len(setting)] = setting
+        moved = replace(population, profiles=Profiles(x, population.profiles.stratum))
+        means.append(moved.average(measure, unchanged, draws))
+    return pd.DataFrame(
+        {
+            "estimand": "incidence" if by_cause else "survival",
+            "term": name,
+            "value": [predictor.own_units(value) for value in grid],
+            **analysis.limits(torch.cat(means, 1), question.level, measure.bounds),
+            **question.context(measure, population.subjects, by_cause),
+        }
+    )
+
+
+def _grid(predictor: Predictor, feature: np.ndarray, values: Any) -> np.ndarray:
+    if values is not None:
+        if not len(asked := as_list(values)):
+            raise InputError("'values' is empty. Give at least one, or leave it out.")
+        return np.array([predictor.value(value) for value in asked])
+    if predictor.levels:
+        return np.arange(float(len(predictor.levels)))
+    known = feature[~np.isnan(feature)]
+    if not len(known):
+        raise InputError(f"Column {predictor.name!r} is empty in 'population'. Give 'values'.")
+    shares = np.linspace(*CURVE_RANGE, CURVE_POINTS) if predictor.continuous else np.array([0, 1])
+    grid = np.unique(np.quantile(known, shares, method="inverted_cdf")) * predictor.scale + predictor.centre[0]
+    return grid.round(10 - int(np.log10(predictor.scale))) + 0.0
+
+
+def survival_by_group(
+    analysis: Analysis, frame: pd.DataFrame, by: str, times: Any = None, start: float | None = None, level: float = 0.95
+) -> pd.DataFrame:
+    """The mean predicted survival of the subjects of `frame` at each level of `by`. Groups are not adjusted."""
+    check_level(level)
+    codes, names = levels(column(frame, by))
+    if not 0 < len(names) <= MOST_GROUPS:
+        raise InputError(f"Column {by!r} has {len(names):,} levels, and 'by' takes 1 to {MOST_GROUPS}. Group them.")
+    if times is None:
+        begin = analysis.measure(Survival, np.zeros(1), start).start
+        times = np.linspace(begin, max(begin, analysis.reference.last_exit.min()), DEFAULT_TIMES)
+    asked, count, tables = as_times(times, "times"), len(analysis.draws), []
+    measure = analysis.measure(Survival, asked, start)
+    for code, name in enumerate(progress(names, "Averaging")):
+        group = analysis.subjects_of(frame[codes == code], exposures=True)
+        analysis.check_times(measure, group.profiles.stratum.unique().cpu().numpy())
+        middle = analysis.measure(Survival, np.median(asked)[None], start)
+        group = group.sampled(middle, measure.times[:0], GROUP_SUBJECTS, count)
+        weights = group.weights(slice(0, 1))[0]
+        total = measure.times.new_zeros(count, len(asked))
+        for rows in chunks(len(weights), max(32, block_size(measure, count, analysis.device))):
+            total += weights[rows] @ measure(group.profiles[rows], slice(0, count))
+        limits = summarise(total / weights.sum(), analysis.draws, level, measure.bounds).cpu().numpy()
+        widen_to_monotone(limits, asked, analysis.draws, falling=True)
+        columns = {
+            "by": by,
+            "group": name,
+            "time": asked,
+            **dict(zip(("estimate", "lower", "upper"), limits, strict=True)),
+        }
+        tables.append(pd.DataFrame(columns | {"start": measure.start, "subjects": group.subjects, "level": level}))
+    return pd.concat(tables, ignore_index=True)

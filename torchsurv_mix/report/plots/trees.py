@@ -1,0 +1,103 @@
+"""Plots for the tree models: errors, importance, partial dependence and survival curves."""
+
+from textwrap import fill
+
+import numpy as np
+import pandas as pd
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from .estimands import curve_band, estimand_title
+from .style import COLOURS, LINE_STYLES, panels, styled
+
+MOST_TERMS = 30
+MOST_CURVES = 500
+
+
+def _by_cause(table: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
+    if "cause" not in table:
+        return [("", table)]
+    return [(f"Cause {cause}", lines) for cause, lines in table.groupby("cause", sort=False)]
+
+
+@styled
+def out_of_bag_error(table: pd.DataFrame) -> Figure:
+    """A forest's table 'out_of_bag_error': its error against the number of trees."""
+    causes = _by_cause(table)
+    figure, grid = panels(len(causes), 4.2, 2.6)
+    for axes, (title, lines) in zip(grid, causes, strict=True):
+        axes.plot(lines["trees"], lines["error"], color=COLOURS[0], marker="o" if len(lines) < 5 else "")
+        axes.set(xlabel="Trees", ylabel="Out-of-bag error (1 - concordance)", title=title, xlim=(0, None))
+    return figure
+
+
+def _ranked(table: pd.DataFrame, value: str, label: str) -> Figure:
+    causes = _by_cause(table)
+    figure, grid = panels(len(causes), 4.2, 0.7 + 0.24 * min(MOST_TERMS, len(causes[0][1])))
+    for axes, (title, every) in zip(grid, causes, strict=True):
+        lines = every.nlargest(MOST_TERMS, value)
+        places, colours = (
+            np.arange(len(lines)),
+            [COLOURS[0] if kind == "exposure" else "0.45" for kind in lines["kind"]],
+        )
+        axes.axvline(0, color="0.6", linewidth=0.8)
+        axes.hlines(places, lines["lower"], lines["upper"], colors=colours)
+        axes.scatter(lines[value], places, c=colours, s=18, zorder=3)
+        axes.set_yticks(places, [fill(term, 28) for term in lines["term"]])
+        shown = f" (first {len(lines)} of {len(every):,})" if len(lines) < len(every) else ""
+        axes.set(xlabel=label + shown, title=title, ylim=(len(lines) - 0.5, -0.5))
+    return figure
+
+
+@styled
+def forest_importance(table: pd.DataFrame) -> Figure:
+    """A forest's table 'importance'. Exposures are in colour."""
+    return _ranked(table, "estimate", "Rise in error when shuffled")
+
+
+@styled
+def split_proportions(table: pd.DataFrame) -> Figure:
+    """BART's table 'inclusion'. Exposures are in colour."""
+    return _ranked(table, "proportion", "Share of the splits")
+
+
+@styled
+def partial_dependence(table: pd.DataFrame) -> Figure:
+    """A panel for each term."""
+    terms = list(table.assign(extrapolated=False).groupby("term", sort=False))
+    figure, grid = panels(len(terms), sharey=True)
+    for axes, (term, lines) in zip(grid, terms, strict=True):
+        curve_band(axes, lines, "value", "estimate")
+        axes.set_xlabel(str(term))
+    figure.supylabel(estimand_title(table), fontsize=9)
+    return figure
+
+
+@styled
+def survival_by_group(table: pd.DataFrame) -> Figure:
+    figure, (axes,) = panels(1, 5, 3.2)
+    groups, curves = list(table.sort_values("time", kind="stable").groupby("group", sort=False)), []
+    for series, (_, lines) in enumerate(groups):
+        colour, style = COLOURS[series % len(COLOURS)], LINE_STYLES[series % len(LINE_STYLES)]
+        axes.fill_between(lines["time"], lines["lower"], lines["upper"], color=colour, alpha=0.16, linewidth=0)
+        curves += axes.plot(lines["time"], lines["estimate"], color=colour, linestyle=style)
+    axes.legend(curves, [str(name) for name, _ in groups], title=table["by"].iloc[0], frameon=False)
+    axes.set(xlabel="Time", ylabel="Mean predicted survival", ylim=(0, 1.01))
+    return figure
+
+
+@styled
+def out_of_bag_survival(table: pd.DataFrame) -> Figure:
+    """A curve for each row, coloured by its outcome. Of many rows, an even sample is drawn."""
+    figure, (axes,) = panels(1, 5, 3.2)
+    rows = table["row"].unique()
+    shown = table[table["row"].isin(rows[:: -(-len(rows) // MOST_CURVES)])].sort_values("time", kind="stable")
+    curves = [lines for _, lines in shown.groupby("row")]
+    colours = [COLOURS[int(lines["event"].iloc[0])] for lines in curves]
+    points = [lines[["time", "survival"]].to_numpy() for lines in curves]
+    axes.add_collection(LineCollection(points, colors=colours, linewidths=0.6, alpha=0.35))
+    axes.autoscale_view()
+    axes.legend([Line2D([], [], color=colour) for colour in COLOURS[:2]], ["No event", "Event"], frameon=False)
+    axes.set(xlabel="Time", ylabel="Out-of-bag survival", ylim=(0, 1.01))
+    return figure
