@@ -5,6 +5,7 @@ The data folder holds mixture_1000.csv and nhanes_blood_metals.csv. Wide cohorts
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 from timing import arguments, r_seconds, seconds, show
 
@@ -65,6 +66,12 @@ def coxnet(name: str, frame: pd.DataFrame, repeats: int, rscript: str) -> None:
         frame.to_numpy(np.float64).T.tofile(path := Path(folder) / "columns")
         (theirs,) = r_seconds(GLMNET, path, len(frame), repeats, rscript=rscript)
     show(f"coxnet, {name}", ours(cohort_of(frame), "coxnet", repeats, draws=0), "cv.glmnet", theirs)
+    if frame.shape[1] > len(frame):
+        # glmnet follows a wide path far past its best lambda. This line does the same work.
+        with patch("torchsurv_mix.solvers.elastic_net_path.OVERFITTED", np.inf):
+            cohort = cohort_of(frame)
+            whole = seconds(lambda: tsm.fit(cohort, "coxnet", draws=0, device="cpu"), 1, warm=False)
+        show(f"coxnet, {name}, every path to its end", whole, "cv.glmnet", theirs)
 
 
 def main() -> None:
@@ -89,7 +96,7 @@ def main() -> None:
     if "mars" in asked.only:
         (theirs,) = r_seconds(CARET, path, rscript=asked.rscript)
         show("mars, tuned", ours(cohort_of(mixture), "mars", draws=0), "caret, earth", theirs)
-        show("mars, tuned, with 200 replicates", ours(cohort_of(mixture), "mars"), "caret, earth", theirs)
+        show("mars, tuned, with 150 replicates", ours(cohort_of(mixture), "mars"), "caret, earth", theirs)
 
 
 if __name__ == "__main__":

@@ -36,7 +36,7 @@ MOST_CANDIDATE_VALUES = 2**27
 @dataclass
 class AdaptiveSplines(Model):
     kind = "bootstrap"
-    default_draws = 200
+    default_draws = 150
 
     degree: list[int] = option(
         [1, 2], ListOf(Whole(1, 3)), "most factors in a term, time included: one, or several to try"
@@ -101,10 +101,13 @@ class AdaptiveSplines(Model):
             "degree": np.repeat(self.degree, self.max_terms + 1),
             "terms": np.tile(np.arange(self.max_terms + 1), len(self.degree)),
         }
+        warnings = divergence_warnings(encoding, pad(full.unsettled[0, : mars.covariates], (mars.exposures, 0)))
+        if tuning.choose(self.rule)[1] == self.max_terms:
+            warnings.append(f"Cross-validation chose all {self.max_terms} terms. Raise 'max_terms' to try more.")
         return Fitted(
             BinnedHazards(edges, every.intercepts.mT, score, basis, "logit"),
             ~(every.unsettled & ~full.unsettled).any(-1),
-            divergence_warnings(encoding, pad(full.unsettled[0, : mars.covariates], (mars.exposures, 0))),
+            warnings,
             {
                 "bins": len(edges) - 1,
                 "degree": self.degree[tuning.choose()[0]],
