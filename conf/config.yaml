@@ -1,6 +1,6 @@
 defaults:
   - data: file
-  - model: cox
+  - model: anova_gp
   - trainer: default
   - _self_
 

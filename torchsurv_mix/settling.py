@@ -11,8 +11,10 @@ from .models.common.base import Fitted
 from .results import Fit
 
 MOST_R_HAT = 1.05
+# The joint contrasts need this effective sample size, and each exposure's half of it. Monte Carlo error is
+# then at most 5% and 7% of the posterior's spread.
 LEAST_ESS = 400
-# Fewer draws than the default cannot reach LEAST_ESS, and are held to this share of their number.
+# Fewer draws than the default cannot reach that, and are held to this share of their number.
 LEAST_ESS_SHARE = 0.4
 
 
@@ -26,12 +28,13 @@ def _contrasts(fit: Fit) -> pd.DataFrame:
 
 def _assessed(fit: Fit) -> bool:
     """Record the worst R-hat and effective sample size, and say whether they are adequate."""
-    table = pd.DataFrame({"r_hat": [], "ess": []})
+    table = pd.DataFrame({"term": [], "r_hat": [], "ess": []})
     with suppress(InputError):
         table = _contrasts(fit)
     r_hat, ess = float(table["r_hat"].max()), float(table["ess"].min())
     fit.statistics |= {"chains": fit.analysis.draws.chains, "r_hat": r_hat, "effective_sample_size": ess}
-    return r_hat <= MOST_R_HAT and ess >= min(LEAST_ESS, LEAST_ESS_SHARE * fit.analysis.draws.count)
+    least = min(LEAST_ESS, LEAST_ESS_SHARE * fit.analysis.draws.count)
+    return r_hat <= MOST_R_HAT and ess >= least / 2 and table["ess"][table["term"] == "mixture"].min() >= least
 
 
 def sample_until_settled(fitted: Fitted, as_fit: Callable[[Fitted], Fit]) -> Fit:

@@ -102,20 +102,26 @@ def test_piecewise_equals_breslow_when_every_time_is_an_edge():
     sample = tied_sample(1)
     edges = torch.arange(16).double()
     objective = LinearPiecewise(
-        PiecewiseLikelihood(sample, edges), [sample.x], torch.ones(1, 15).double(), torch.zeros(4).double()
+        PiecewiseLikelihood(sample, edges), sample.x.T, torch.zeros(4).long(), torch.ones(1, 15).double()
     )
     beta = torch.tensor([[0.3, -0.2, 0.1, 0.5]]).double()
     cox = CoxLikelihood(RiskSets(sample), sample.weight[None], "breslow")
     state = cox(beta @ sample.x.T)
     assert_allclose(objective(beta)[0], state.value)
-    assert_allclose(objective.score_residuals(beta).T, cox.score_residuals(state, sample.x)[0], atol=1e-10)
+    assert_allclose(objective.score_residuals(beta), cox.score_residuals(state, sample.x)[0], atol=1e-10)
 
 
 def test_piecewise_derivatives_with_time_varying_effects():
     sample = tied_sample(2)
     basis = time_basis(torch.linspace(-1, 1, 4).double(), 2)
     likelihood = PiecewiseLikelihood(sample, bin_edges(sample, [1.5, 3, 6]))
-    objective = LinearPiecewise(likelihood, [sample.x, sample.x[:, :2]], basis, torch.arange(6).double())
+    objective = LinearPiecewise(
+        likelihood,
+        torch.cat([sample.x, sample.x[:, :2]], 1).T,
+        torch.tensor([0, 1, 0, 0, 1, 0]),
+        basis,
+        torch.arange(6).double(),
+    )
     beta = torch.linspace(-0.3, 0.4, 6).double()[None]
     up, down = ([objective(beta + sign * 1e-6 * step) for step in torch.eye(6).double()] for sign in (1, -1))
     value, gradient = (

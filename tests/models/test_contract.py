@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose
 import torchsurv_mix as tsm
 from torchsurv_mix import runtime
 from torchsurv_mix.cli.settings import group_choices
+from torchsurv_mix.inference import population
 from torchsurv_mix.models.registry import model_class
 
 from ..cohorts import LIMITS, age_scale_frame, cohort_of, mixed_frame, split_rows, true_hazard
@@ -66,9 +67,9 @@ def test_every_model_has_a_config():
 def test_a_batch_equals_a_loop(model, monkeypatch):
     expected = curves(plain_fit(model)), plain_fit(model).survival_difference()[LIMITS]
     monkeypatch.setattr(runtime, "CPU_ELEMENTS", 8)
+    monkeypatch.setattr(population, "block_size", lambda *_: 700)
     looped = quick_fit(cohort_of(FRAME), model)
     assert_allclose(curves(looped), expected[0], atol=case_of(model).tolerance)
-    monkeypatch.setattr(runtime, "CPU_ELEMENTS", 1024)
     assert_allclose(looped.survival_difference()[LIMITS], expected[1], atol=case_of(model).tolerance)
 
 
@@ -191,15 +192,20 @@ def test_default_bins_do_not_confound_on_the_age_scale(model):
     cohort = tsm.Cohort.from_frame(age_scale_frame(), "time", "event", ["a"], entry="entry")
     cox = tsm.fit(cohort, "cox", draws=0).coefficients().iloc[0]
 
+    def ratios(fit):
+        return pd.concat([fit.hazard_ratio(low={"a": 0.5}, high={"a": 1.5}, time=t)[:1] for t in (65, 75, 85)])
+
     def slope(fit):
-        return np.log(
-            [fit.hazard_ratio(low={"a": 0.5}, high={"a": 1.5}, time=t).estimate[0] for t in (65, 75, 85)]
-        ).mean()
+        return np.log(ratios(fit).estimate).mean()
+
+    def sampling_error(fit):
+        table = ratios(fit)
+        return (np.log(table.upper / table.lower) / 3.92 / table.ess**0.5).mean() if "ess" in table else 0
 
     default = quick_fit(cohort, model)
     edges = default.analysis.hazards.knots.numpy()
     halved = quick_fit(cohort, model, bins=np.sort(np.append(edges, (edges[1:] + edges[:-1]) / 2)))
-    assert abs(slope(default) - slope(halved)) < cox.se / 4
+    assert abs(slope(default) - slope(halved)) < cox.se / 4 + np.hypot(*map(sampling_error, (default, halved)))
     assert abs(slope(default) - cox.estimate) < 1.5 * cox.se
     assert slope(quick_fit(cohort, model, bins=2)) > cox.estimate + 3 * cox.se
 

@@ -156,10 +156,11 @@ def _effects(scenario: Scenario, rng: np.random.Generator) -> tuple[Effect, Effe
     def along(column: int, curve: Effect, shift: float = 0.0) -> Effect:
         return lambda z: curve(z[:, column] - shift)
 
+    steepness = rng.uniform(0.9, 2)
     curves: list[Effect] = [
         np.square,
-        lambda v: np.tanh(2 * v),
-        lambda v: np.logaddexp(0, 4 * v),
+        lambda v: np.tanh(steepness * v),
+        lambda v: np.logaddexp(0, 2 * steepness * v),
         lambda v: np.exp(-(v**2) / 2),
     ]
     for column in active:

@@ -30,7 +30,7 @@ def study(
 ) -> pd.DataFrame:
     """Fit each model to each simulated cohort, and compare it with the truth at time 5.
 
-    `models` may map names to their options. Further keywords change every scenario's options.
+    `models` may map names, or labels, to the keywords of `fit`. Further keywords change every scenario's options.
     There is a line for each scenario, model and estimand: the exposure-response `curves` of survival, and
     the joint interquartile `survival_difference` and `log_hazard_ratio`. `error` is the root mean square,
     and `coverage_se` the Monte Carlo error of `coverage`.
@@ -39,8 +39,8 @@ def study(
     names = list(SCENARIOS) if scenarios is None else as_list(scenarios)
     if not chosen or not names:
         raise InputError("A study needs at least one model and one scenario.")
-    for model in chosen:
-        model_class(model)
+    for label, settings in chosen.items():
+        model_class(settings.get("model", label))
     for name in names:
         if name not in SCENARIOS:
             raise unknown("scenario", name, SCENARIOS)

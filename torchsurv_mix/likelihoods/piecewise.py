@@ -33,12 +33,15 @@ class PiecewiseLikelihood:
         cell = self.event_bins * strata + self.sample.stratum[self.events]
         return sum_by(take(weights, self.events), cell, self.bins * strata).view(-1, self.bins, strata)
 
-    def risks(self, eta: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-        """Each row's part of R in each bin, and R itself, [draws, bins, strata]."""
-        risk = eta.clamp(-300, 300).exp() * (self.time * weights[:, None])
-        return risk, sum_by_stratum(risk, self.sample).clamp(min=TINY)
+    def risks(self, eta: Tensor, at_risk: Tensor) -> tuple[Tensor, Tensor]:
+        """Each row's part of R in each bin, and R itself, from weighted times `at_risk` [..., bins, rows]."""
+        risk = eta.clamp(-60, 60).exp_()
+        risk = risk * at_risk if eta.requires_grad else risk.mul_(at_risk)
+        return risk, sum_by_stratum(risk, self.sample).double().clamp(min=TINY)
 
-    def value(self, event_eta: Tensor, totals: Tensor, weights: Tensor) -> Tensor:
-        """[draws], from `eta` at the events and R."""
-        own = (event_eta * take(weights, self.events)).sum(-1)
-        return own - torch.xlogy(self.cell_events(weights), totals).sum((1, 2))
+    def value(self, eta: Tensor, widening: Tensor) -> Tensor:
+        """The log likelihood of one `eta` [bins, rows], with `widening` added to it inside R."""
+        weight = self.sample.weight
+        totals = self.risks(eta + widening, self.time * weight)[1]
+        own = eta[self.event_bins, self.events] @ weight[self.events]
+        return own - torch.xlogy(self.cell_events(weight[None]), totals).sum()

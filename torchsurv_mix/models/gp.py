@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ..data.bins import bin_edges, bin_positions
 from ..data.draws import WeightMatrix, minibatch_rows, normal
@@ -14,12 +15,9 @@ from ..layers.kernels import KernelScore, ard_kernel
 from ..likelihoods.piecewise import PiecewiseLikelihood
 from ..likelihoods.risk_sets import RiskSets
 from ..options import Number, Whole, option
-from ..solvers.linear_piecewise import LinearPiecewise
+from ..solvers.linear_piecewise import COVARIATE_PRECISION, LinearPiecewise, linear_fit
 from .common.base import Fitted, Model, bins_option
 from .common.linear_terms import check_identified
-
-# A normal prior with a standard deviation of 5 for each standardised covariate: flat, yet proper.
-COVARIATE_PRECISION = 0.04
 
 
 @dataclass
@@ -51,32 +49,32 @@ class GaussianProcess(Model):
         curved, linear_scale = self._learn_kernel(likelihood, edges, basis, inducing, seed)
 
         values, vectors = torch.linalg.eigh(ard_kernel(inducing, inducing, *curved))
-        whitening = vectors * (values.clamp(min=0) + 1e-8 * values[:, -1:]).rsqrt()[:, None]
-        whitened = ard_kernel(inducing, exposures, *curved).mT @ whitening
-        whitened -= whitened.mean(1, keepdim=True)
-        features = [torch.cat([whitened[c], exposures if c else sample.x], 1) for c in range(len(basis))]
-        precision = [torch.cat([torch.ones_like(values[0]), scale**-2]) for scale in linear_scale]
-        precision.insert(1, values.new_full((sample.x.shape[1] - width,), COVARIATE_PRECISION))
-        objective = LinearPiecewise(likelihood, features, basis, torch.cat(precision))
-        mean, covariance, converged = objective.posterior(torch.zeros_like(objective.precision)[None])
-
-        information = objective.information(mean)[0] - objective.precision.diag()
-        noise = objective.gradient_noise(mean, information, weights)
-        noise += normal(seed, 3, noise.shape, sample.device) * objective.precision.sqrt()
-        draws = mean + (noise - noise.mean(0) * (len(noise) > 1)) @ covariance
-
-        blocks = draws.split(objective.widths, 1)
-        points = len(inducing)
-        kernel_weights = torch.stack(
-            [block[:, :points] @ matrix.T for block, matrix in zip(blocks, whitening, strict=True)], 1
+        # The symmetric root does not depend on which eigenvectors a device returns.
+        whitening = vectors * (values.clamp(min=0) + 1e-8 * values[:, -1:]).rsqrt()[:, None] @ vectors.mT
+        whitened = whitening @ ard_kernel(inducing, exposures, *curved)
+        centre = whitened.mean(-1, keepdim=True)
+        # Each channel has its kernel columns and its straight lines. The covariates follow, in channel 0.
+        columns = torch.cat([whitened - centre, exposures.T.expand(len(basis), -1, -1)], 1)
+        channel = torch.arange(len(basis), device=sample.device).repeat_interleave(columns.shape[1])
+        precision = torch.cat([torch.ones_like(values), linear_scale**-2], 1).flatten()
+        covariates = sample.x[:, width:].T
+        objective = LinearPiecewise(
+            likelihood,
+            torch.cat([columns.flatten(0, 1), covariates]),
+            pad(channel, (0, len(covariates))),
+            basis,
+            pad(precision, (0, len(covariates)), value=COVARIATE_PRECISION),
         )
-        linear = draws.new_zeros(len(draws), len(basis), sample.x.shape[1])
-        for channel, block in enumerate(blocks):
-            linear[:, channel, : block.shape[1] - points] = block[:, points:]
-        score = KernelScore(inducing, *curved, kernel_weights, linear)
-        # The features were centred for the fit and the score is not, so the baseline takes up the difference.
-        centre = (kernel_weights * ard_kernel(inducing, exposures, *curved).mean(-1)).sum(-1) @ basis
-        baseline = objective.baseline_draws(draws, weights) - centre[:, None]
+        mean, covariance, converged = objective.posterior()
+        draws = mean + _errors(objective, mean, covariance, weights)
+
+        points = len(inducing)
+        on_kernel, on_lines = draws[:, : len(channel)].unflatten(1, (len(basis), -1)).split([points, width], 2)
+        linear = pad(on_lines, (0, len(covariates)))
+        linear[:, 0, width:] = draws[:, len(channel) :]
+        score = KernelScore(inducing, *curved, (on_kernel.transpose(0, 1) @ whitening).transpose(0, 1), linear)
+        # The columns were centred for the fit and the score is not, so the baseline takes up the difference.
+        baseline = objective.baseline_draws(draws, weights) - ((on_kernel * centre[..., 0]).sum(-1) @ basis)[:, None]
         return Fitted(
             BinnedHazards(edges, baseline, score, basis, "log"),
             warnings=[] if converged else ["The Gaussian process posterior did not converge."],
@@ -91,10 +89,7 @@ class GaussianProcess(Model):
         from ..solvers.variational_gp import HazardKernel, HazardProcess, VariationalHazard
 
         sample, width = likelihood.sample, inducing.shape[1]
-        precision = sample.x.new_full(sample.x.shape[1:], COVARIATE_PRECISION)
-        precision[:width] = 1.0
-        linear = LinearPiecewise(likelihood, [sample.x], basis[:1], precision)
-        slopes = linear.posterior(torch.zeros_like(precision)[None], rounds=1)[0][0, width:]
+        slopes = linear_fit(likelihood, exposure_precision=1.0)[1][0, width:]
         minibatches = [
             PiecewiseLikelihood(sample[rows], edges) for rows in minibatch_rows(sample, self.batch_size, seed)
         ]
@@ -104,6 +99,16 @@ class GaussianProcess(Model):
         module = VariationalHazard(process, slopes, basis, minibatches, self.learning_rate, self.steps)
         train(module, self.steps, sample.device, "Learning the kernel")
         return kernel.requires_grad_(False).curved(), kernel.logs["linear"].exp()
+
+
+def _errors(objective: LinearPiecewise, mean: Tensor, covariance: Tensor, weights: WeightMatrix) -> Tensor:
+    """[draws, parameters] about the posterior mean. Under weights or clusters their spread is the design's."""
+    errors = normal(weights.draws.seed, 3, (len(weights), len(covariance)), mean.device)
+    if objective.sample.design.simple:
+        errors = errors @ torch.linalg.cholesky(covariance).T
+    else:
+        errors = (errors * objective.precision.sqrt() + objective.replicate_noise(mean, weights)) @ covariance
+    return errors - errors.mean(0)
 
 
 MODEL = GaussianProcess

@@ -9,7 +9,7 @@ from ..errors import unknown
 if TYPE_CHECKING:
     from .common.base import Model
 
-DEFAULT_MODEL = "cox"
+DEFAULT_MODEL = "anova_gp"
 
 
 def _summary(path: Path) -> str:

@@ -1,147 +1,192 @@
-"""Gaussian posteriors for piecewise-exponential hazards that are linear in fixed features."""
+"""Piecewise-exponential hazards that are linear in fixed columns, and their normal posteriors."""
 
-from collections.abc import Sequence
+from itertools import combinations_with_replacement
 
 import torch
 from torch import Tensor
 
-from ..data.draws import WeightMatrix, gamma, normal
+from ..data.draws import WeightMatrix, gamma
 from ..likelihoods.cox import TINY
 from ..likelihoods.piecewise import PiecewiseLikelihood
 from ..likelihoods.risk_sets import by_row
 from ..runtime import chunk_size, chunks, progress
 from .newton import invert, maximise
+from .sandwich import gradient_covariance
+from .smooth_baseline import smooth_log_rates
+
+# A normal prior with a standard deviation of 5 for each standardised covariate: flat, yet proper.
+COVARIATE_PRECISION = 0.04
 
 
 class LinearPiecewise:
-    """eta[bin, row] = sum_c basis[c, bin] (features[c] @ coefficients[c])[row], for the full data alone.
+    """eta[bin, row] = sum_j parameters[j] columns[j, row] basis[channel[j], bin], for the full data alone.
 
-    `features` has a [rows, columns] matrix for each channel, and parameters are their coefficients in turn.
-    They have independent normal priors of the given `precision`. Once `widen` has been called, the
-    objective is the expected log likelihood under a normal posterior: the variational bound.
+    As an objective it has independent normal priors of the given `precision`. Once `widen` has been
+    called, it is the expected log likelihood under a normal posterior: the variational bound.
     """
 
     def __init__(
-        self, likelihood: PiecewiseLikelihood, features: Sequence[Tensor], basis: Tensor, precision: Tensor
+        self,
+        likelihood: PiecewiseLikelihood,
+        columns: Tensor,
+        channel: Tensor,
+        basis: Tensor,
+        precision: Tensor | None = None,
     ) -> None:
-        self.likelihood, self.features, self.basis, self.precision = likelihood, features, basis, precision
+        self.likelihood, self.columns, self.channel, self.basis = likelihood, columns, channel, basis
+        self.precision = torch.zeros_like(columns[:, 0]) if precision is None else precision
         self.sample = likelihood.sample
-        self.widths = [matrix.shape[1] for matrix in features]
         self.weights = self.sample.weight[None]
         self.cell_events = likelihood.cell_events(self.weights)
-        self.half_variance: Tensor | float = 0.0
+        self.in_channel = torch.nn.functional.one_hot(channel, len(basis)).T.double()
+        self.observed = torch.zeros_like(likelihood.time)
+        self.observed[likelihood.event_bins, likelihood.events] = self.sample.weight[likelihood.events]
+        self.observed_sums = self._sums(self.observed)
+        self.at_risk = likelihood.time * self.weights
+        # Single precision, where only sums over risk sets are needed, errs far less than they do by chance.
+        self.rough_at_risk = self.at_risk.float()
 
-    def eta(self, parameters: Tensor) -> Tensor:
-        blocks = parameters.split(self.widths, -1)
-        return self.basis.T @ torch.stack([block @ x.T for block, x in zip(blocks, self.features, strict=True)], 1)
+    def _sums(self, values: Tensor) -> Tensor:
+        """[parameters]: `values` [bins, rows] summed against each derivative of eta."""
+        return ((self.basis @ values) @ self.columns.T * self.in_channel).sum(0)
 
-    def _evaluate(self, parameters: Tensor) -> tuple[Tensor, Tensor]:
-        """The log likelihood, and the weighted expected events [bins, rows]."""
-        likelihood, eta = self.likelihood, self.eta(parameters)
-        risk, totals = likelihood.risks(eta + self.half_variance, self.weights)
-        value = likelihood.value(eta[:, likelihood.event_bins, likelihood.events], totals, self.weights)
-        return value, risk.mul_(by_row(self.cell_events / totals, self.sample.stratum))[0]
+    def _risks(self, parameters: Tensor, at_risk: Tensor) -> tuple[Tensor, Tensor]:
+        used = parameters.any(0).nonzero()[:, 0]
+        chosen = used if 2 * len(used) < len(self.columns) else slice(None)
+        scores = (parameters[:, None, chosen] * self.in_channel[:, chosen]) @ self.columns[chosen]
+        return self.likelihood.risks(self.basis.T.to(at_risk.dtype) @ scores.to(at_risk.dtype), at_risk)
 
-    def _residuals(self, expected: Tensor) -> Tensor:
-        events = self.likelihood.events
-        residuals = -expected
-        residuals[self.likelihood.event_bins, events] += self.sample.weight[events]
-        return residuals
+    def _value(self, parameters: Tensor, totals: Tensor) -> Tensor:
+        return parameters @ self.observed_sums - torch.xlogy(self.cell_events, totals).sum((1, 2))
+
+    def log_likelihood(self, parameters: Tensor) -> Tensor:
+        parts = chunks(len(parameters), chunk_size(self.at_risk.numel(), self.sample.device, cpu_scale=8))
+        return self._value(
+            parameters, torch.cat([self._risks(parameters[some], self.rough_at_risk)[1] for some in parts])
+        )
+
+    def _expected(self, parameters: Tensor) -> tuple[Tensor, Tensor]:
+        """The log likelihood of one draw, and its weighted expected events [bins, rows]."""
+        risk, totals = self._risks(parameters, self.at_risk)
+        return self._value(parameters, totals), risk.mul_(by_row(self.cell_events / totals, self.sample.stratum))[0]
 
     def __call__(self, parameters: Tensor) -> tuple[Tensor, Tensor]:
-        value, expected = self._evaluate(parameters)
-        slopes = self.basis @ self._residuals(expected)
-        gradient = torch.cat([slope @ x for slope, x in zip(slopes, self.features, strict=True)])
+        value, expected = self._expected(parameters)
         pull = self.precision * parameters
-        return value - 0.5 * (pull * parameters).sum(-1), gradient - pull
+        return value - 0.5 * (pull * parameters).sum(-1), self.observed_sums - self._sums(expected) - pull
+
+    def information(self, parameters: Tensor) -> Tensor:
+        return (self._information(self._expected(parameters)[1]) + self.precision.diag())[None]
+
+    def expansion(self, parameters: Tensor) -> tuple[Tensor, Tensor]:
+        """The likelihood's gradient and information, with the expected events averaged over the draws."""
+        expected = torch.zeros_like(self.observed)
+        for draw in parameters:
+            expected += self._expected(draw[None])[1] / len(parameters)
+        return self.observed_sums - self._sums(expected), self._information(expected)
 
     def _strata(self) -> list[tuple[int, slice]]:
         strata, counts = self.sample.stratum.unique_consecutive(return_counts=True)
-        ends = counts.cumsum(0).tolist()
-        return [
-            (stratum, slice(end - count, end))
-            for stratum, count, end in zip(strata.tolist(), counts.tolist(), ends, strict=True)
-        ]
+        ends = counts.cumsum(0)
+        spans = zip(strata.tolist(), (ends - counts).tolist(), ends.tolist(), strict=True)
+        return [(stratum, slice(start, end)) for stratum, start, end in spans]
 
     def _cell_means(self, expected: Tensor, stratum: int, rows: slice) -> Tensor:
         """[bins, parameters]: the mean derivative of eta among a stratum's rows at risk."""
-        sums = [expected[:, rows] @ x[rows] * line[:, None] for x, line in zip(self.features, self.basis, strict=True)]
-        return torch.cat(sums, 1) / self.cell_events[0, :, stratum, None].clamp(min=TINY)
+        sums = expected[:, rows] @ self.columns[:, rows].T * self.basis[self.channel].T
+        return sums / self.cell_events[0, :, stratum, None].clamp(min=TINY)
 
-    def information(self, parameters: Tensor) -> Tensor:
-        expected = self._evaluate(parameters)[1]
-        information = torch.diag(self.precision)
-        blocks = [band.split(self.widths, 1) for band in information.split(self.widths)]
-        for c, left in enumerate(self.features):
-            for e, right in enumerate(self.features[: c + 1]):
-                block = left.T @ (right * ((self.basis[c] * self.basis[e]) @ expected)[:, None])
-                blocks[c][e].add_(block)
-                if e < c:
-                    blocks[e][c].add_(block.T)
+    def _blocks(self) -> list[tuple[Tensor, Tensor, Tensor, slice]]:
+        """Each pair of channels' parameters and product of time functions, over chunks of rows."""
+        members = [line.nonzero()[:, 0] for line in self.in_channel]
+        size = max(2048, chunk_size(len(self.columns), self.sample.device, cpu_scale=16))
+        return [
+            (members[c], members[e], self.basis[c] * self.basis[e] * (1 if c < e else 0.5), rows)
+            for c, e in combinations_with_replacement(range(len(members)), 2)
+            for rows in chunks(len(self.sample), size)
+        ]
+
+    def _information(self, expected: Tensor) -> Tensor:
+        half = self.columns.new_zeros(len(self.columns), len(self.columns))
+        for left, right, both, rows in self._blocks():
+            weighted = self.columns[right, rows].mul_(both @ expected[:, rows])
+            half[left[:, None], right] += self.columns[left, rows] @ weighted.T
+        information = half + half.T
         for stratum, rows in self._strata():
             means = self._cell_means(expected, stratum, rows)
             information.addmm_(means.T, means * self.cell_events[0, :, stratum, None], alpha=-1)
-        return information[None]
+        return information
 
     def score_residuals(self, parameters: Tensor) -> Tensor:
-        """[rows, parameters]: each row's weighted share of the likelihood's gradient."""
-        expected = self._evaluate(parameters)[1]
-        residuals = self._residuals(expected)
-        shares = torch.cat(
-            [slope[:, None] * x for slope, x in zip(self.basis @ residuals, self.features, strict=True)], 1
-        )
+        """[parameters, rows]: each row's weighted share of the likelihood's gradient."""
+        expected = self._expected(parameters)[1]
+        residuals = self.observed - expected
+        shares = (self.basis @ residuals)[self.channel].mul_(self.columns)
         for stratum, rows in self._strata():
-            shares[rows] -= residuals[:, rows].T @ self._cell_means(expected, stratum, rows)
+            shares[:, rows].addmm_(self._cell_means(expected, stratum, rows).T, residuals[:, rows], alpha=-1)
         return shares
 
     def widen(self, covariance: Tensor) -> None:
-        """Take expectations under a posterior of this covariance. The features should be centred."""
-        blocks = [band.split(self.widths, 1) for band in covariance.split(self.widths)]
-        self.half_variance = torch.zeros_like(self.likelihood.time)
-        for c, left in enumerate(self.features):
-            for e, right in enumerate(self.features[: c + 1]):
-                between = (left @ blocks[c][e]).mul_(right).sum(1)
-                self.half_variance.addr_(self.basis[c] * self.basis[e], between, alpha=1.0 if e < c else 0.5)
+        """Take expectations under a posterior of this covariance. The columns should be centred."""
+        half_variance = torch.zeros_like(self.observed)
+        for left, right, both, rows in self._blocks():
+            between = (covariance[left[:, None], right] @ self.columns[right, rows]).mul_(self.columns[left, rows])
+            half_variance[:, rows] += both[:, None] * between.sum(0)
+        self.at_risk = self.likelihood.time * self.weights * half_variance.clamp_(max=5).exp_()
 
-    def posterior(self, start: Tensor, rounds: int = 2) -> tuple[Tensor, Tensor, Tensor]:
-        """The mean [1, parameters], covariance and convergence of the closest normal to the posterior.
+    def posterior(self) -> tuple[Tensor, Tensor, bool]:
+        """The mean [1, parameters], covariance and convergence of a normal approximation to the posterior.
 
-        Each round is a natural-gradient step of unit length on all rows, with the mean solved in full.
+        It is a natural-gradient step of unit length from the Laplace approximation, with the mean solved in full.
         """
-        solution = maximise(self, start, tolerance=1e-2)
-        covariance = invert(self.information(solution.parameters))
-        for _ in range(rounds - 1):
-            self.widen(covariance[0])
-            solution = maximise(self, solution.parameters, tolerance=1e-3, inverse=covariance)
-            covariance = invert(self.information(solution.parameters))
-        return solution.parameters, covariance[0], solution.converged
+        mode = maximise(self, torch.zeros_like(self.precision)[None], tolerance=1e-2).parameters
+        self.widen(invert(self.information(mode))[0])
+        solution = maximise(self, mode, tolerance=1e-3)
+        return solution.parameters, invert(self.information(solution.parameters))[0], bool(solution.converged)
 
-    def gradient_noise(self, mean: Tensor, information: Tensor, weights: WeightMatrix) -> Tensor:
-        """[draws, parameters]: the sampling noise of the likelihood's gradient, whose `information` is given.
+    def design_effects(self, parameters: Tensor) -> Tensor:
+        """For each parameter, its design-based variance over its model-based one."""
+        if self.sample.design.simple:
+            return torch.ones_like(self.precision)
+        information = self.expansion(parameters)[1]
+        inverse = invert(information + self.precision.diag())
+        by_design = (inverse @ gradient_covariance(self.score_residuals(parameters), self.sample) * inverse).sum(1)
+        return by_design / (inverse @ information * inverse).sum(1).clamp(min=TINY)
 
-        Its covariance is the information if rows are a simple sample. Otherwise it comes from the design's
-        replicate weights, which makes the posterior's spread the design-based one.
+    def rate_design_effect(self, parameters: Tensor) -> float:
+        """The same for the overall event rate."""
+        residuals = (self.observed - self._expected(parameters)[1]).sum(0, keepdim=True)
+        return float(gradient_covariance(residuals, self.sample) / self.observed.sum())
+
+    def replicate_noise(self, parameters: Tensor, weights: WeightMatrix) -> Tensor:
+        """[draws, parameters]: the sampling error of the likelihood's gradient, from the design's replicates."""
+        shares, size = self.score_residuals(parameters), chunk_size(len(self.sample), self.sample.device, cpu_scale=64)
+        return torch.cat([(weights[draws] / self.weights - 1) @ shares.T for draws in chunks(len(weights), size)])
+
+    def baseline_draws(self, parameters: Tensor, weights: WeightMatrix, temper: float = 1.0) -> Tensor:
+        """[draws, strata, bins]: smooth log baseline rates, given each draw's parameters.
+
+        The events' sampling error is gamma in a simple sample, and otherwise comes from replicate weights.
         """
-        sample, count = self.sample, len(weights)
-        if sample.design.simple:
-            values, vectors = torch.linalg.eigh(information)
-            root = vectors * values.clamp(min=0).sqrt() @ vectors.T
-            return normal(weights.draws.seed, 1, (count, len(values)), sample.device) @ root
-        shares = self.score_residuals(mean)
-        size = chunk_size(len(sample), sample.device, cpu_scale=64)
-        return torch.cat([(weights[draws] / sample.weight - 1) @ shares for draws in chunks(count, size)])
+        sample, likelihood, seed = self.sample, self.likelihood, weights.draws.seed
+        events, totals = [], []
+        for draws in progress(
+            chunks(len(parameters), chunk_size(likelihood.time.numel(), sample.device, cpu_scale=4)),
+            "Drawing baselines",
+        ):
+            chunk = self.weights if sample.design.simple else weights[draws]
+            at_risk = self.rough_at_risk if sample.design.simple else likelihood.time * chunk[:, None]
+            events.append(likelihood.cell_events(chunk).expand(draws.stop - draws.start, -1, -1))
+            totals.append(self._risks(parameters[draws], at_risk)[1])
+        drawn = gamma(seed, 2, torch.cat(events)) if sample.design.simple else torch.cat(events)
+        return smooth_log_rates(self.cell_events[0].T, drawn.mT, torch.cat(totals).mT, seed, temper).contiguous()
 
-    def baseline_draws(self, parameters: Tensor, weights: WeightMatrix) -> Tensor:
-        """[draws, strata, bins]: log baseline rates given each draw's parameters.
 
-        They are gamma draws in a simple sample, and otherwise the rates under the draw's replicate weights.
-        """
-        sample, likelihood, rates = self.sample, self.likelihood, []
-        simple = sample.design.simple
-        noisy = gamma(weights.draws.seed, 2, self.cell_events.expand(len(parameters), -1, -1)) if simple else None
-        size = chunk_size(likelihood.time.numel(), sample.device, cpu_scale=4)
-        for draws in progress(chunks(len(parameters), size), "Drawing baselines"):
-            chunk = self.weights if simple else weights[draws]
-            events = likelihood.cell_events(chunk) if noisy is None else noisy[draws]
-            rates.append(events / likelihood.risks(self.eta(parameters[draws]), chunk)[1])
-        return torch.cat(rates).clamp_(min=TINY).log_().mT.contiguous()
+def linear_fit(likelihood: PiecewiseLikelihood, exposure_precision: float) -> tuple[LinearPiecewise, Tensor]:
+    """The proportional-hazards fit of straight lines in all features, with a ridge on the exposures'."""
+    sample = likelihood.sample
+    precision = sample.x.new_full(sample.x.shape[1:], COVARIATE_PRECISION)
+    precision[: sample.encoding.exposure_width] = exposure_precision
+    constant = sample.x.new_ones(1, likelihood.bins)
+    objective = LinearPiecewise(likelihood, sample.x.T, torch.zeros_like(precision).long(), constant, precision)
+    return objective, maximise(objective, torch.zeros_like(precision)[None], tolerance=1e-5).parameters

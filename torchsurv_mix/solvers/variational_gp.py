@@ -109,10 +109,9 @@ class VariationalHazard(pl.LightningModule):
         eta = self.basis.T @ latent.mean + covariates @ self.slopes
         # The cap keeps an outlier's prior variance from overflowing the first steps.
         half_variance = (self.basis.T.square() @ latent.variance / 2).clamp(max=5)
-        totals = likelihood.risks((eta + half_variance)[None], batch.weight[None])[1]
-        expected = likelihood.value(eta[None, likelihood.event_bins, likelihood.events], totals, batch.weight[None])
+        expected = likelihood.value(eta, half_variance)
         divergence = self.process.variational_strategy.kl_divergence().sum()
-        return len(self.minibatches) * expected[0] - divergence + self.process.kernel.log_prior()
+        return len(self.minibatches) * expected - divergence + self.process.kernel.log_prior()
 
     def training_step(self, step: int) -> None:
         self.zero_grad()

@@ -1,0 +1,2 @@
+# Options and their defaults: torchsurv-mix fit model=bkmr --help
+name: bkmr

@@ -1,0 +1,152 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from numpy.testing import assert_allclose
+
+import torchsurv_mix as tsm
+from torchsurv_mix.solvers import spike_slab_prior as constants
+from torchsurv_mix.solvers.sparse_chains import SparseChains
+from torchsurv_mix.solvers.spike_slab_prior import SCALES, Prior, children_of
+
+from ..cohorts import cohort_of, mixed_frame
+
+pytestmark = pytest.mark.filterwarnings("ignore::torchsurv_mix.errors.FitWarning")
+
+# Two one-column terms with a parent each, and a term of another kind with both parents.
+PARENTS = np.array([[0, -1], [1, -1], [0, 1]])
+PRIOR = Prior(
+    np.arange(4),
+    np.array([0, 0, 1]),
+    PARENTS,
+    children_of(PARENTS, 2),
+    np.array([1.0, 0.0]),
+    np.array([[1.0, 0, 0.5], [0, 0.5, 1.5]]),
+    np.log([0.8, 0.3]),
+)
+
+
+def prior_draws(count, rng):
+    """The prior by forward simulation: each term's state, and its coefficient."""
+    idle = rng.random((count, 2)) < rng.beta(2, 2, (count, 1))
+    idle_parents = np.column_stack([idle, idle.sum(1)])
+    odds = (PRIOR.odds + rng.standard_normal((count, 3)) @ PRIOR.loadings.T)[:, PRIOR.kind]
+    inside = rng.logistic(size=(count, 3)) < odds - constants.HEREDITY * idle_parents
+    size = (PRIOR.size + constants.KIND_SPREAD * rng.standard_normal((count, 2)))[:, PRIOR.kind]
+    z = (np.log(SCALES) - size[..., None]) / constants.TERM_SPREAD
+    slab = np.exp(-(z**2) / 2) + constants.SHOULDER * np.exp(-((z / constants.SHOULDER_WIDTH) ** 2) / 2)
+    state = (np.log(slab) + rng.gumbel(size=slab.shape)).argmax(-1)
+    return inside, inside * SCALES[state] * rng.standard_normal((count, 3))
+
+
+class FewEvents:
+    """Poisson counts so small that the likelihood is far from quadratic. Column 0 is always in."""
+
+    x = torch.tensor([[1, 1.5, 1.4, 0], [1, -1, -0.8, 1], [1, 0.3, 0.5, -2], [1, -2, -2.2, 0.5]]).double()
+    counts = torch.tensor([5, 0, 1, 0]).double()
+
+    def log_likelihood(self, parameters):
+        eta = parameters @ self.x.T
+        return eta @ self.counts - eta.exp().sum(1)
+
+    def expansion(self, parameters):
+        mean = (parameters @ self.x.T).exp().mean(0)
+        return (self.counts - mean) @ self.x, self.x.T * mean @ self.x
+
+
+def sampled(temper):
+    chains = SparseChains(FewEvents(), PRIOR, np.ones(1), torch.zeros(1, 4).double(), 40, seed=0, temper=temper)
+    chains.warm_up(100)
+    draws = [chains.advance(1) for _ in range(1500)]
+    return np.concatenate([draw.scale > 0 for draw in draws]), np.concatenate([draw.coefficients for draw in draws])
+
+
+def test_with_no_data_the_sampler_returns_its_prior():
+    (inside, coefficients), (expected_inside, expected) = sampled(0.0), prior_draws(200_000, np.random.default_rng(0))
+    assert_allclose(
+        np.bincount(inside @ [1, 2, 4]) / len(inside), np.bincount(expected_inside @ [1, 2, 4]) / 200_000, atol=0.012
+    )
+    assert_allclose(abs(coefficients[:, 1:]).mean(0), abs(expected).mean(0), rtol=0.05)
+    assert coefficients[:, 0].std() == pytest.approx(1, abs=0.02)
+
+
+def test_the_expansion_is_corrected_to_the_exact_posterior():
+    rng = np.random.default_rng(0)
+    expected_inside, expected = prior_draws(400_000, rng)
+    expected = np.column_stack([rng.standard_normal(len(expected)), expected])
+    weights = FewEvents().log_likelihood(torch.tensor(expected)).softmax(0).numpy()
+    inside, coefficients = sampled(1.0)
+    assert_allclose(inside.mean(0), weights @ expected_inside, atol=0.02)
+    assert_allclose(coefficients.mean(0), weights @ expected, atol=0.025)
+    # The skew is what an expansion alone would miss.
+    third = [
+        np.average((v[:, 0] - np.average(v[:, 0], weights=w)) ** 3, weights=w)
+        for v, w in ((coefficients, None), (expected, weights))
+    ]
+    assert third[0] == pytest.approx(third[1], rel=0.4)
+
+
+def with_effects(effect, log_shape=lambda f: 0.0, subjects=3000, columns="abcd"):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.standard_normal((subjects, len(columns))), columns=list(columns))
+    frame["z"], frame["sex"] = rng.standard_normal(subjects), rng.choice(["f", "m"], subjects)
+    onset = (rng.exponential(size=subjects) / np.exp(effect(frame))) ** np.exp(-log_shape(frame))
+    frame["time"], frame["event"] = np.minimum(onset, 2), onset < 2
+    return tsm.Cohort.from_frame(frame, "time", "event", list(columns), covariates=["z", "sex"])
+
+
+def test_inclusion_finds_each_kind_of_term():
+    cohort = with_effects(lambda f: 0.3 * f.a**2 + 0.3 * f.a * f.b + 0.3 * f.z**2, lambda f: 0.3 * np.tanh(f.c))
+    fit = tsm.fit(cohort)
+    chance = fit.inclusion().set_index(["kind", "term"]).probability
+    assert (
+        min(chance[term] for term in [("smooth", "a"), ("pair", "a x b"), ("time_varying", "c"), ("smooth", "z")]) > 0.8
+    )
+    assert max(chance["any", "d"], chance["pair", "b x c"], chance["time_varying", "a"]) < 0.5
+    assert fit.statistics["sampling"] == "converged"
+    assert fit.hazard_ratio().r_hat.max() < 1.05
+
+
+def test_an_effect_through_a_weighted_sum_is_found():
+    weights = np.array([3, -2, 2, 1, -3, 2, 1, -2]) / 6
+    cohort = with_effects(lambda f: np.logaddexp(0, 2 * f[list("abcdefgh")] @ weights) / 2, columns="abcdefgh")
+    chance = tsm.fit(cohort, draws=200, max_sweeps=0).inclusion().set_index(["kind", "term"]).probability
+    assert chance["joint_smooth", "weighted sum"] > 0.9
+
+
+def test_a_pair_with_a_covariate_modifies_the_effect():
+    cohort = with_effects(lambda f: 0.5 * f.a * (f.sex == "m"), columns="ab")
+    fit = tsm.fit(cohort, pairs=[["a", "sex"]], draws=200, max_sweeps=0)
+    ratios = [
+        fit.hazard_ratio(low={"a": -0.5}, high={"a": 0.5}, population=pd.DataFrame({"z": [0], "sex": sex}))
+        for sex in "fm"
+    ]
+    assert_allclose([np.log(table.estimate[0]) for table in ratios], [0, 0.5], atol=0.12)
+
+
+def test_the_baseline_is_smooth_and_follows_a_weibull_hazard():
+    fit = tsm.fit(with_effects(lambda f: 0 * f.a - 0.7, lambda f: np.log(2), columns="a"), draws=200, max_sweeps=0)
+    edges = fit.analysis.hazards.knots.numpy()
+    middles = (edges[1:] + edges[:-1]) / 2
+    hazard = fit.predict_hazard(pd.DataFrame({"a": [0], "z": 0, "sex": "f"}), middles).estimate
+    assert_allclose(hazard, 2 * middles * np.exp(-0.7), rtol=0.2)
+    assert (np.diff(hazard) > 0).all()
+
+
+@pytest.mark.parametrize("model", ["anova_gp", "bkmr"])
+def test_intervals_do_not_shrink_when_clusters_repeat_their_rows(frame, model):
+    copies = frame.loc[frame.index.repeat(4)].rename_axis("person").reset_index()
+
+    def widths(cohort):
+        fit = tsm.fit(cohort, model, draws=600, max_sweeps=0, bins=8, thin=1)
+        ratio, survival = fit.hazard_ratio(time=3).iloc[1], fit.exposure_response("a", [0], time=3).iloc[0]
+        return np.log(ratio.upper / ratio.lower), survival.upper - survival.lower
+
+    assert_allclose(widths(cohort_of(copies, cluster="person")), widths(cohort_of(frame)), rtol=0.3)
+
+
+def test_too_many_terms_are_refused_before_any_work():
+    frame = mixed_frame(50)
+    wide = pd.DataFrame(np.random.default_rng(0).normal(size=(50, 300))).add_prefix("x")
+    with pytest.raises(tsm.InputError, match=r"limit is 7,000.*'pairs'"):
+        tsm.fit(cohort_of(frame.join(wide), exposures=list(wide)))

@@ -1,0 +1,41 @@
+"""A Gaussian kernel over time and exposures whose rates differ from draw to draw."""
+
+import torch
+from torch import Tensor
+
+from ..parts import EVERY_DRAW
+from .kernels import distinct_runs
+from .scores import Score
+
+
+def gaussian_kernel(left: Tensor, right: Tensor, rates: Tensor) -> Tensor:
+    """[draws, left, right]: exp(-sum_m rates[draw, m] (left_m - right_m) ** 2)."""
+    scaled = left * rates[:, None]
+    exponent = torch.addmm(-(scaled * left).sum(-1).view(-1, 1), scaled.flatten(0, 1), right.T, alpha=2)
+    return exponent.view(len(rates), len(left), -1).sub_((rates @ right.square().T)[:, None]).exp_()
+
+
+class KernelMachineScore(Score):
+    """A channel for each period of time: the kernel's value there, plus the covariates' straight lines.
+
+    `knots` is [knots, exposure features] and `rates` [draws, those]. `weights` [draws, periods, knots]
+    includes the kernel's factor in time. `slopes` is [draws, covariate features].
+    """
+
+    knots: Tensor
+    rates: Tensor
+    weights: Tensor
+    slopes: Tensor
+
+    def __init__(self, knots: Tensor, rates: Tensor, weights: Tensor, slopes: Tensor) -> None:
+        super().__init__(knots=knots, rates=rates, weights=weights, slopes=slopes)
+
+    def forward(self, x: Tensor, draws: slice = EVERY_DRAW) -> Tensor:
+        exposures, covariates = x.tensor_split([self.knots.shape[1]], 1)
+        distinct, which = distinct_runs(exposures)
+        curved = self.weights[draws] @ gaussian_kernel(self.knots, distinct, self.rates[draws])
+        return curved.gather(2, which.expand(*curved.shape[:2], -1)).add_((self.slopes[draws] @ covariates.T)[:, None])
+
+    @property
+    def width(self) -> int:
+        return len(self.knots) // 2 + self.weights.shape[1]

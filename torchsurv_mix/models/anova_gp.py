@@ -1,0 +1,93 @@
+"""Sparse additive GP hazards, with selected curves, pairs and time-varying effects."""
+
+from dataclasses import dataclass
+from math import comb
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from ..data.bins import bin_edges, bin_positions
+from ..data.draws import Draws, WeightMatrix
+from ..data.sample import Sample
+from ..layers.binned import BinnedHazards
+from ..layers.kernel_basis import time_functions
+from ..likelihoods.piecewise import PiecewiseLikelihood
+from ..likelihoods.risk_sets import RiskSets
+from ..options import OneOf, option
+from ..solvers.linear_piecewise import COVARIATE_PRECISION, LinearPiecewise, linear_fit
+from ..solvers.sparse_chains import Draw, SparseChains
+from .common.anova_terms import TIME_FUNCTIONS, AnovaTerms, refuse_too_many
+from .common.base import Fitted, bins_option
+from .common.linear_terms import check_identified
+from .common.sampling import SamplerModel, max_sweeps_option, thin_option, warmup_option
+from .common.terms import pairs_option, smooth_option, time_varying_option
+
+# Shrinks the straight-line fit whose slopes weight the exposures in their weighted sum.
+DIRECTION_PRECISION = 100.0
+
+
+@dataclass
+class AnovaGP(SamplerModel):
+    """Every term has its own spike-and-slab scale. Covariates' straight lines are always in."""
+
+    warmup: int = warmup_option(100)
+    thin: int = thin_option(2)
+    max_sweeps: int = max_sweeps_option(8000)
+    smooth: list[str] | None = smooth_option("every continuous exposure and covariate")
+    pairs: list[list[str]] | None = pairs_option("every pair of exposures")
+    time_varying: list[str] | None = time_varying_option("every exposure")
+    joint: bool = option(True, OneOf(True, False), "terms in the mean and a weighted sum of the exposures")
+    bins: int | list[float] | None = bins_option()
+
+    def fit(self, sample: Sample, weights: WeightMatrix) -> Fitted:
+        width = sample.encoding.exposure_width
+        refuse_too_many(sample.x.shape[1] + (comb(width, 2) if self.pairs is None else len(self.pairs)))
+        check_identified(sample, RiskSets(sample), first=width)
+        edges = bin_edges(sample, self.bins)
+        likelihood = PiecewiseLikelihood(sample, edges)
+        linear, slopes = linear_fit(likelihood, DIRECTION_PRECISION)
+        terms = AnovaTerms(sample, slopes[0] if self.joint else None, self.smooth, self.pairs, self.time_varying)
+        basis = time_functions(bin_positions(edges, sample), TIME_FUNCTIONS)
+        columns = terms.basis(terms.basis.projection @ sample.x.T)
+        means = columns.mean(1)
+        objective = LinearPiecewise(likelihood, columns.sub_(means[:, None]), terms.channel, basis)
+
+        # The covariates' columns come first, then the exposures' straight lines.
+        start = torch.zeros_like(means)[None]
+        start[0, : slopes.shape[1]] = slopes[0].roll(-width) / terms.basis.weight[: slopes.shape[1]]
+        temper = 1 / max(float(linear.design_effects(slopes)[:width].mean()), 1.0)
+        fixed = np.full(terms.fixed, COVARIATE_PRECISION)
+        chains = SparseChains(objective, terms.prior(), fixed, start, self.chains, weights.draws.seed, temper)
+        chains.warm_up(self.warmup)
+
+        def build(kept: list[Draw], draws: Draws) -> Fitted:
+            matrix = WeightMatrix(sample, draws)
+            scales = np.stack([draw.scale for draw in kept], 1).reshape(draws.count, -1)
+            if sample.design.simple:
+                drawn = np.stack([draw.coefficients for draw in kept], 1).reshape(draws.count, -1)
+            else:
+                drawn = chains.redrawn(scales, objective.replicate_noise(chains.centre, matrix).cpu().numpy())
+            coefficients: Tensor = torch.as_tensor(drawn, device=sample.device)
+            baseline = objective.baseline_draws(coefficients, matrix, temper)
+            return Fitted(
+                BinnedHazards(edges, baseline, terms.score(coefficients, means), basis, "log"),
+                statistics={"bins": len(edges) - 1, "acceptance": chains.accepted / chains.proposed},
+                tables={"inclusion": _inclusion(terms, scales > 0)},
+            )
+
+        return self.sampled(chains, build, weights.draws)
+
+
+def _inclusion(terms: AnovaTerms, included: np.ndarray) -> pd.DataFrame:
+    """For each exposure the chance that any of its own terms is in, and then each term's chance."""
+    lines = [
+        (exposure.name, "any", included[:, [index in term.parents for term in terms.terms]].any(1).mean())
+        for index, exposure in enumerate(terms.encoding.exposures)
+    ]
+    lines += [(term.name, term.kind, chance) for term, chance in zip(terms.terms, included.mean(0), strict=True)]
+    return pd.DataFrame(lines, columns=["term", "kind", "probability"])
+
+
+MODEL = AnovaGP
