@@ -82,3 +82,13 @@ def test_a_level_without_events_is_reported(frame):
         fit = tsm.fit(cohort_of(frame, covariates=["age", "rare"]), "cox_spline", draws=100)
     assert 1 < fit.hazard_ratio(["a"]).lower[0] < fit.hazard_ratio(["a"]).upper[0] < 10
     assert (fit.predict_survival(frame[~frame.rare][:5], [4]).eval("upper - lower") < 0.5).all()
+
+
+def test_a_skewed_exposure_reaches_the_better_of_its_reml_modes(frame):
+    fit = tsm.fit(cohort_of(frame.assign(a=np.exp(2 * frame.a))), "cox_spline", draws=100)
+    assert fit.table("smooths").edf[0] == pytest.approx(2.99, abs=0.1)  # mgcv's; the other mode has 1.4
+    assert fit.hazard_ratio(["a"]).lower[0] > 1
+
+
+def test_an_extremely_skewed_exposure_raises_no_false_alarm(frame):
+    assert not tsm.fit(cohort_of(frame.assign(a=np.exp(4 * frame.a))), "cox_spline", draws=100).warnings

@@ -5,6 +5,8 @@ from numpy.testing import assert_allclose
 
 import torchsurv_mix as tsm
 
+from ..cohorts import cohort_of
+
 
 def cohort_with(effect, shape=lambda frame: 1.0):
     rng = np.random.default_rng(0)
@@ -50,3 +52,10 @@ def test_a_model_with_no_terms_works(tmp_path):
 def test_time_varying_needs_a_second_degree():
     with pytest.raises(tsm.InputError, match="time_varying"):
         tsm.fit(cohort_with(lambda f: f.a)[1], "mars", degree=1, time_varying=["a"])
+
+
+def test_a_level_without_events_is_reported(frame):
+    frame["rare"] = (frame.index < 30) & (frame.event == 0)
+    with pytest.warns(tsm.FitWarning, match="'rare' diverges"):
+        fit = tsm.fit(cohort_of(frame, covariates=["age", "rare"]), "mars", draws=5, folds=3)
+    assert fit.statistics["unconverged_draws"] == 0

@@ -19,6 +19,7 @@ from .term_logistic import TermLogistic, Terms, channel_moments
 # Prior precisions of standardised coefficients. They keep a fit finite when a term separates the events.
 PILOT_PRECISION, TERM_PRECISION = 10.0, 1.0
 ROUGH_TOLERANCE = 1e-2
+SEPARATING = 10.0
 
 
 @dataclass
@@ -57,7 +58,8 @@ class Mars:
         timed = timed[hinges.features] | (hinges.signs == 0)
         self.search = HingeSearch(hinges, x, owners, Terms(values[None], channels[None]), timed)
         width = max((len(values) + steps) * len(TIME_FACTORS), basis.shape[1])
-        self.chunk = chunk_size(len(x) * width, x.device, cpu_scale=16)
+        # A few draws at least share each pass over the candidates.
+        self.chunk = max(4, chunk_size(len(x) * width, x.device, cpu_scale=16))
 
     def _logistic(
         self, weights: Tensor, terms: Terms, start: Tensor, precision: Tensor, tolerance: float
@@ -121,13 +123,15 @@ class Mars:
         precision = pad(start.new_full((kept.shape[1],), TERM_PRECISION), (covariates, 0))
         objective, fit = self._logistic(weights, self.terms(factors, channels), start, precision, tolerance)
         coefficients, intercepts = objective.split(fit.parameters)
+        # The intercepts' slight penalty stops a separating covariate short of infinity.
+        unsettled = fit.unsettled[:, : start.shape[1]] | ((coefficients.abs() > SEPARATING) & (precision == 0))
         spare = (0, self.steps - kept.shape[1])
         return Grown(
             pad(factors, (0, 0, *spare)),
             pad(channels, spare),
             pad(coefficients, spare),
             intercepts,
-            pad(fit.unsettled[:, : start.shape[1]], spare),
+            pad(unsettled, spare),
         )
 
     def terms(self, factors: Tensor, channels: Tensor) -> Terms:

@@ -45,7 +45,8 @@ class Solution:
 def invert(information: Tensor) -> Tensor:
     """The inverse, with just enough on the diagonal that a flat direction gets no step."""
     diagonal = information.diagonal(dim1=-2, dim2=-1).abs()
-    floor = 1e-13 * diagonal + 1e-15 * diagonal.amax(-1, keepdim=True).clamp(min=1)
+    # The cap keeps one huge penalty from stiffening every other direction.
+    floor = 1e-13 * diagonal + 1e-15 * diagonal.amax(-1, keepdim=True).clamp(1, 1e9)
     return torch.linalg.inv_ex(information + torch.diag_embed(floor))[0].nan_to_num_(0, 0, 0)
 
 

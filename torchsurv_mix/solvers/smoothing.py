@@ -16,11 +16,13 @@ from .newton import Objective, Solution, invert, maximise
 ROUNDS = 50
 REML_STEPS = 30
 LONGEST_REML_STEP = 3.0
-# Log smoothing parameters stay this close to the value that halves their smoothest penalised column.
-LOWEST, HIGHEST = -16.0, 12.0
+# A log smoothing parameter runs from this far below halving its roughest column to this far above its smoothest.
+BELOW, ABOVE = 8.0, 12.0
 # Selection stops when the restricted log likelihood is this flat.
 REML_TOLERANCE = 1e-3
-GRID_STEP = 0.5
+GRID_POINTS = 56
+# Another mode must be better by this much to be taken, so that close ones do not alternate.
+LEAST_JUMP = 0.5
 
 
 @dataclass
@@ -65,18 +67,52 @@ class Quadratic:
         return value / 2, gradient / 2, (hessian + torch.diag_embed(gradient)) / 2
 
     @property
-    def halving(self) -> Tensor:
-        """The log smoothing parameters that would each halve their smoothest penalised column."""
-        ratio = self.information.diagonal(0, -2, -1)[:, None].clamp(min=1e-8) / self.penalties
-        return ratio.masked_fill(self.penalties == 0, 0).amax(-1).log()
+    def limits(self) -> tuple[Tensor, Tensor]:
+        """The log smoothing parameters at which penalties no longer act, and at which they leave nothing."""
+        halving = (self.information.diagonal(0, -2, -1)[:, None].clamp(min=1e-8) / self.penalties).log()
+        return halving.amin(-1) - BELOW, halving.masked_fill(self.penalties == 0, -torch.inf).amax(-1) + ABOVE
 
-    def select(self, log_smoothing: Tensor, origin: Tensor) -> Tensor:
-        """Climb the restricted likelihood by Newton's method, with curvatures forced to be negative."""
+    def profiles(self, log_smoothing: Tensor, grid: Tensor) -> tuple[Tensor, Tensor]:
+        """Move each smoothing parameter alone over `grid` [draws, smoothing parameters, points].
+
+        Returns the restricted log likelihood, up to a constant, and the degrees of freedom that the term loses.
+        """
+        covariance, values, lost = self.posterior(log_smoothing)[1], torch.empty_like(grid), torch.empty_like(grid)
+        for index, penalty in enumerate(self.penalties):
+            # The likelihood of this penalty's columns, with all the others integrated out.
+            own = penalty.nonzero()[:, 0]
+            rows, linked = self.information[:, own], covariance[:, own]
+            through = rows @ covariance - rows @ linked.mT @ torch.linalg.solve_ex(linked[..., own], linked)[0]
+            information = rows[..., own] - through @ rows.mT
+            target = self.target[:, None, own] - self.target[:, None] @ through.mT
+            others = log_smoothing.exp().index_fill(1, own.new_tensor(index), 0) @ self.penalties[:, own]
+            prior = others[:, None] + grid[:, index, :, None].exp() * penalty[own]
+            spread = invert(information[:, None] + torch.diag_embed(prior))
+            fit = ((spread @ target[..., None])[..., 0] * target).sum(-1)
+            values[:, index] = (fit + prior.log().sum(-1) + torch.linalg.slogdet(spread)[1]) / 2
+            lost[:, index] = (spread.diagonal(0, -2, -1) * prior).sum(-1)
+        return values, lost
+
+    def select(self, log_smoothing: Tensor, low: Tensor, high: Tensor) -> Tensor:
+        """Climb to a mode, and on from any better one along an axis. Skewed columns often have several."""
+        for _ in range(len(self.penalties)):
+            log_smoothing = self._climb(log_smoothing.clone(), low, high)
+            grid = torch.cat([log_smoothing[..., None], _grid(low, high)], -1)
+            values = self.profiles(log_smoothing, grid)[0]
+            gain, place = (values - values[..., :1]).nan_to_num(0, 0, 0).flatten(1).max(1, keepdim=True)
+            jumped = log_smoothing.scatter(1, place // grid.shape[-1], grid.flatten(1).gather(1, place))
+            if not (gain > LEAST_JUMP).any():
+                break
+            log_smoothing = torch.where(gain > LEAST_JUMP, jumped, log_smoothing)
+        return log_smoothing
+
+    def _climb(self, log_smoothing: Tensor, low: Tensor, high: Tensor) -> Tensor:
+        """Newton's method on the restricted likelihood, with curvatures forced to be negative."""
         state = self.restricted(log_smoothing)
         length = torch.ones_like(state[0])
         for _ in range(REML_STEPS):
             value, gradient, hessian = state
-            free = torch.where(gradient > 0, log_smoothing < origin + HIGHEST, log_smoothing > origin + LOWEST)
+            free = torch.where(gradient > 0, log_smoothing < high, log_smoothing > low)
             free &= gradient.abs() > REML_TOLERANCE / 10
             moving = ((gradient * free).abs() > REML_TOLERANCE).any(-1) & (length > 1e-3)
             if not moving.any():
@@ -84,7 +120,7 @@ class Quadratic:
             curvature, axes = torch.linalg.eigh(hessian * free[:, None] * free[..., None])
             step = (axes / curvature.abs().clamp(min=1e-6)[:, None] @ axes.mT @ (gradient * free)[..., None])[..., 0]
             step *= (length * moving * (LONGEST_REML_STEP / step.abs().amax(-1)).clamp(max=1))[:, None]
-            trial = (log_smoothing + step).clamp(origin + LOWEST, origin + HIGHEST)
+            trial = (log_smoothing + step).clamp(low, high)
             new_state = self.restricted(trial)
             better = new_state[0] >= value
             log_smoothing[better] = trial[better]
@@ -92,6 +128,11 @@ class Quadratic:
                 old[better] = new[better]
             length = torch.where(better, 1.0, length / 4)
         return log_smoothing
+
+
+def _grid(low: Tensor, high: Tensor) -> Tensor:
+    share = torch.linspace(0, 1, GRID_POINTS, dtype=low.dtype, device=low.device)
+    return torch.lerp(low[..., None], high[..., None], share)
 
 
 @dataclass
@@ -127,10 +168,10 @@ def smooth(objective: Objective, penalties: Tensor, start: Tensor) -> Smoothed:
     parameters = start.clone()
     value, gradient = objective(parameters)
     quadratic = expansion(parameters, gradient)
-    origin = quadratic.halving
-    log_smoothing, moving = origin.clone(), torch.ones_like(value, dtype=torch.bool)
+    low, high = quadratic.limits
+    log_smoothing, moving = high - ABOVE, torch.ones_like(value, dtype=torch.bool)
     for _ in range(ROUNDS):
-        log_smoothing[moving] = quadratic.select(log_smoothing.clone(), origin)[moving]
+        log_smoothing[moving] = quadratic.select(log_smoothing, low, high)[moving]
         penalised = Penalised(objective, log_smoothing.exp() @ penalties)
         covariance = quadratic.posterior(log_smoothing)[1]
         # Quasi-Newton steps cost far less than the information does.
@@ -155,25 +196,12 @@ def draw_smoothing(fit: Smoothed, count: int, seed: int) -> Tensor:
     The prior is uniform in the term's effective degrees of freedom. Unlike a normal approximation, this
     lets a term that REML made straight bend as far as the data allow.
     """
-    penalties, estimates, precision = fit.quadratic.penalties, fit.log_smoothing[0], fit.precision[0]
-    offsets = torch.arange(LOWEST, HIGHEST, GRID_STEP, dtype=penalties.dtype, device=penalties.device)
-    chances = uniform_bits(seed, torch.arange(len(penalties), device=penalties.device) + 2**41, count).double() / 2**31
-    draws, origin = estimates.repeat(count, 1), fit.quadratic.halving[0]
-    mean, covariance = fit.solution.parameters[0], fit.covariance[0]
-    for index, penalty in enumerate(penalties):
-        # The likelihood of this penalty's columns, with all the others integrated out.
-        own, grid = penalty.nonzero()[:, 0], origin[index] + offsets
-        joint = invert(covariance[own][:, own])
-        others = (estimates.exp() * (torch.arange(len(penalties), device=own.device) != index)) @ penalties[:, own]
-        prior = others + grid.exp()[:, None] * penalty[own]
-        spread, target = invert(joint + torch.diag_embed(prior - precision[own])), joint @ mean[own]
-        restricted = (spread @ target @ target + prior.log().sum(-1) + torch.linalg.slogdet(spread)[1]) / 2
-        shrinkage = (spread.diagonal(0, -2, -1) * prior).sum(-1)
-        mass = ((restricted[1:] + restricted[:-1]) / 2).softmax(0) * shrinkage.diff().clamp(min=1e-12)
-        cumulative = mass.cumsum(0) / mass.sum()
-        cell = torch.searchsorted(cumulative, chances[index]).clamp_(max=len(mass) - 1)
-        draws[:, index] = grid[cell] + GRID_STEP / 2
-    return draws
+    grid = _grid(*fit.quadratic.limits)
+    values, lost = (part[0] for part in fit.quadratic.profiles(fit.log_smoothing, grid))
+    mass = (values[:, 1:] + values[:, :-1]).div(2).nan_to_num(-torch.inf).softmax(-1) * lost.diff().clamp(min=1e-12)
+    chances = uniform_bits(seed, torch.arange(len(mass), device=mass.device) + 2**41, count).double() / 2**31
+    cell = torch.searchsorted(mass.cumsum(-1) / mass.sum(-1, keepdim=True), chances).clamp_(max=GRID_POINTS - 2)
+    return ((grid[0, :, 1:] + grid[0, :, :-1]) / 2).gather(1, cell).T
 
 
 def draw_coefficients(fit: Smoothed, gradient_noise: Tensor, seed: int) -> Tensor:
