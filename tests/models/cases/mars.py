@@ -1,7 +1,7 @@
 from . import Case
 
 CASE = Case(
-    {"draws": 6, "max_terms": 6, "folds": 3},
+    {"draws": 10, "max_terms": 6, "folds": 4},
     {
         "degree": 1,
         "max_terms": 1,
