@@ -61,7 +61,9 @@ class Reference:
         weights = sample.weight[first].cpu().numpy() if sample.design.weighted else None
         empty = np.isnan(values).all(0)
         if empty.any():
-            raise InputError(f"Exposure {encoding.exposures[empty.argmax()].name!r} is empty in every subject's first row.")
+            raise InputError(
+                f"Exposure {encoding.exposures[empty.argmax()].name!r} is empty in every subject's first row."
+            )
         grid = np.stack([quantiles(column, weights, STORED_LEVELS) for column in values.T], 1)
         centre, ends = grid[len(grid) // 2].copy(), np.zeros((2, values.shape[1]))
         for index, exposure in enumerate(encoding.exposures):

@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ..data.bins import bin_edges
+from ..data.bins import bin_edges, bin_of, exit_bin
 from ..data.draws import Draws, WeightMatrix
 from ..data.sample import Sample
 from ..errors import InputError
@@ -78,8 +78,9 @@ class Bart(SamplerModel):
             self.refuse_unused(["sparse"], "with one exposure")
         first_linear = sample.x.shape[1] - linear_features(self.linear, sample, RiskSets(sample))
         edges, bins = self._edges(sample), InputBins.of(sample, self.cuts, self.spacing)
+        touched = int((exit_bin(edges, sample) - bin_of(edges, sample.entry) + 1).sum())
+        self._refuse_too_large(touched, len(encoding.predictors))
         periods = person_periods(DiscreteLikelihood(sample, edges, self.partial_bins), sample.weight)
-        self._refuse_too_large(len(periods.row), len(encoding.predictors))
         problem = Problem(
             torch.cat([bins(sample.x)[:, periods.row], periods.bin[None].short()]).contiguous().cpu().numpy(),
             np.append(bins.code_counts, len(edges) - 1),

@@ -98,6 +98,7 @@ def out_of_bag_survival(table: pd.DataFrame) -> Figure:
     points = [lines[["time", "survival"]].to_numpy() for lines in curves]
     axes.add_collection(LineCollection(points, colors=colours, linewidths=0.6, alpha=0.35))
     axes.autoscale_view()
-    axes.legend([Line2D([], [], color=colour) for colour in COLOURS[:2]], ["No event", "Event"], frameon=False)
+    keys = [Line2D([], [], color=colour) for colour in COLOURS[:2]]
+    figure.legend(keys, ["No event", "Event"], loc="outside upper right", ncols=2, frameon=False)
     axes.set(xlabel="Time", ylabel="Out-of-bag survival", ylim=(0, 1.01))
     return figure
