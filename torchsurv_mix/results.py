@@ -12,7 +12,7 @@ import pandas as pd
 
 from .data.cohort import Cohort
 from .errors import InputError, unknown
-from .inference import estimands
+from .inference import dependence, estimands
 from .inference.analysis import Analysis, one_time
 from .inference.estimands import Question
 from .inference.grids import End
@@ -209,6 +209,34 @@ class Fit:
     ) -> pd.DataFrame:
         """The mean time survived between `start` and each time."""
         return predict(self.analysis, RestrictedMean, frame, times, start, None, level)
+
+    def partial_dependence(
+        self,
+        column: str,
+        values: Any = None,
+        time: float | None = None,
+        *,
+        start: float | None = None,
+        cause: object = None,
+        population: Frame = None,
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """Survival with one exposure or covariate set for everyone, and the rest as observed."""
+        return dependence.partial_dependence(
+            Question(self.analysis, time, start, cause, population, level), column, values
+        )
+
+    def survival_by_group(
+        self, frame: pd.DataFrame, by: str, times: Any = None, *, start: float | None = None, level: float = 0.95
+    ) -> pd.DataFrame:
+        """The mean predicted survival of the subjects of `frame` at each level of `by`, not adjusted."""
+        return dependence.survival_by_group(self.analysis, frame, by, times, start, level)
+
+    def out_of_bag(self, times: Any = None, *, start: float | None = None, cause: object = None) -> pd.DataFrame:
+        """A forest's survival, cumulative hazard and mortality for each row, from the trees that did not see it."""
+        from .inference.out_of_bag import out_of_bag
+
+        return out_of_bag(self.analysis, times, start, cause)
 
     def coefficients(self, *, cause: object = None, level: float = 0.95) -> pd.DataFrame:
         """Coefficients for one unit of each column, or of its log, with Wald intervals."""

@@ -7,8 +7,6 @@ from numpy.testing import assert_allclose
 
 import torchsurv_mix as tsm
 from torchsurv_mix.data.draws import BAG_SHARE, Draws, WeightMatrix
-from torchsurv_mix.inference.dependence import partial_dependence, survival_by_group
-from torchsurv_mix.inference.estimands import Question
 from torchsurv_mix.inference.intervals import little_bags_variance
 
 from ..cohorts import cohort_of, mixed_frame, sample_of
@@ -28,7 +26,7 @@ def mean_survival(fit, frame, time):
 @pytest.mark.parametrize("name", ["b", "age", "sex"])
 @pytest.mark.parametrize("population", [None, FRAME[:40]])
 def test_partial_dependence_sets_one_column_for_everyone(analysed, name, population):
-    table = partial_dependence(Question(analysed.analysis, 5.0, None, None, population, 0.95), name)
+    table = analysed.partial_dependence(name, time=5.0, population=population)
     subjects = FRAME if population is None else population
     assert_allclose(table.estimate, [mean_survival(analysed, subjects.assign(**{name: v}), 5) for v in table.value])
     assert (table.lower < table.estimate).all()
@@ -36,7 +34,7 @@ def test_partial_dependence_sets_one_column_for_everyone(analysed, name, populat
 
 
 def test_a_group_has_the_mean_survival_of_its_subjects(analysed):
-    table = survival_by_group(analysed.analysis, FRAME, "site", [6, 2])
+    table = analysed.survival_by_group(FRAME, "site", [6, 2])
     expected = [mean_survival(analysed, rows, time) for _, rows in FRAME.groupby("site") for time in (6, 2)]
     assert_allclose(table.estimate, expected)
     assert table.group.tolist() == ["north", "north", "south", "south", "west", "west"]
@@ -44,9 +42,9 @@ def test_a_group_has_the_mean_survival_of_its_subjects(analysed):
 
 def test_unknown_columns_and_endless_groups_are_refused(analysed):
     with pytest.raises(tsm.InputError, match="'age'"):
-        partial_dependence(Question(analysed.analysis, None, None, None, None, 0.95), "agee")
+        analysed.partial_dependence("agee")
     with pytest.raises(tsm.InputError, match="'a' has 200 levels"):
-        survival_by_group(analysed.analysis, FRAME, "a")
+        analysed.survival_by_group(FRAME, "a")
 
 
 def test_little_bags_take_the_noise_of_their_trees_out_of_the_variance():

@@ -142,7 +142,9 @@ def test_intervals_do_not_shrink_when_clusters_repeat_their_rows(frame, model):
         ratio, survival = fit.hazard_ratio(time=3).iloc[1], fit.exposure_response("a", [0], time=3).iloc[0]
         return np.log(ratio.upper / ratio.lower), survival.upper - survival.lower
 
-    assert_allclose(widths(cohort_of(copies, cluster="person")), widths(cohort_of(frame)), rtol=0.3)
+    ratios = np.divide(widths(cohort_of(copies, cluster="person")), widths(cohort_of(frame)))
+    # Ignoring the clusters would halve them. bkmr takes the largest design effect, so it errs wide.
+    assert ((ratios > 0.8) & (ratios < 1.5)).all()
 
 
 def test_too_many_terms_are_refused_before_any_work():

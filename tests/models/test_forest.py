@@ -10,7 +10,6 @@ from numpy.testing import assert_allclose
 from scipy.stats import CensoredData, logrank
 
 import torchsurv_mix as tsm
-from torchsurv_mix.inference.out_of_bag import out_of_bag
 from torchsurv_mix.likelihoods.risk_sets import RiskSets
 from torchsurv_mix.solvers.log_rank import Moves, concordance_error, log_rank
 
@@ -101,7 +100,7 @@ def test_pbc_is_predicted_as_well_as_by_randomforestsrc(pbc):
     """Over three seeds its Harrell errors were 0.167 to 0.170 out of bag, and 0.199 to 0.203 on the other patients."""
     trial, others, fit = pbc
     assert (fit.statistics["subjects"], fit.statistics["rows_with_gaps"]) == (312, 36)
-    mortality = out_of_bag(fit.analysis).mortality.to_numpy()
+    mortality = fit.out_of_bag().mortality.to_numpy()
     assert error(trial, mortality) == pytest.approx(fit.statistics["out_of_bag_error"], abs=5e-4)
     assert 0.15 < fit.statistics["out_of_bag_error"] < 0.172
     predicted = fit.predict_restricted_mean(others.drop(columns=["time", "status", "death"]), [4000])
@@ -129,7 +128,7 @@ def test_out_of_bag_curves_follow_their_rows_and_causes(tmp_path):
     frame = mixed_frame(1000)
     frame["event"] *= 1 + (frame.family % 4 == 0)
     fit = tsm.fit(cohort_of(frame.assign(time=frame.time.mask(frame.index == 3)), causes=[1, 2]), **SMALL)
-    first, second = (out_of_bag(fit.analysis, [5, 0], cause=cause).dropna() for cause in (1, 2))
+    first, second = (fit.out_of_bag([5, 0], cause=cause).dropna() for cause in (1, 2))
     assert_allclose(first.survival, np.exp(-first.cumulative_hazard - second.cumulative_hazard))
     assert 3 not in first.row.to_numpy()
     assert (first.survival[first.time == 0] == 1).all()
@@ -137,9 +136,9 @@ def test_out_of_bag_curves_follow_their_rows_and_causes(tmp_path):
     assert np.corrcoef(at_five.survival, np.exp(-5 * true_hazard(frame.iloc[at_five.row])))[0, 1] > 0.85
     assert first.mortality.median() == pytest.approx((frame.event == 1).sum(), rel=0.2)
     with pytest.raises(tsm.InputError, match="checkpoint"):
-        out_of_bag(tsm.load(fit.save(tmp_path / "model.ckpt")).analysis)
+        tsm.load(fit.save(tmp_path / "model.ckpt")).out_of_bag()
     with pytest.raises(tsm.InputError, match="forest"):
-        out_of_bag(tsm.fit(cohort_of(mixed_frame()), "cox", draws=0).analysis)
+        tsm.fit(cohort_of(mixed_frame()), "cox", draws=0).out_of_bag()
 
 
 def test_levels_are_split_in_subsets_and_a_gap_lies_between_them(tmp_path):

@@ -35,6 +35,12 @@ def test_pooled_logistic_replicates_match_the_analytic_error():
     assert fit.statistics["unconverged_draws"] == 0
 
 
+def test_pooled_logistic_names_a_diverging_coefficient(frame):
+    frame["spared"] = (frame.event == 0) & (frame.index % 5 == 0)
+    with pytest.warns(tsm.FitWarning, match="coefficient of 'spared' diverges"):
+        tsm.fit(cohort_of(frame, covariates=["age", "spared"]), "logistic_hazard", hidden=[], draws=0)
+
+
 def test_neural_cox_with_no_hidden_layer_is_cox(frame):
     network, cox = (
         tsm.fit(cohort_of(frame), "neural_cox", hidden=[], draws=0),

@@ -11,11 +11,11 @@ import torch
 from ..data.cohort import Cohort
 from ..data.columns import label
 from ..data.encoding import Predictor
+from ..data.quantiles import quantiles
 from ..data.sample import Sample
 from ..errors import InputError, unknown
 from ..inference.analysis import as_times, one_time
 from ..inference.intervals import critical_value
-from ..inference.reference import quantiles
 from ..likelihoods.risk_sets import RiskSets, running_total
 from .censoring import ProductLimit
 from .scored_rows import outcomes, since, time_frame

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ..data.quantiles import quantiles
 from ..data.sample import Sample
 from ..inference.measures import Incidence, Risk
-from ..inference.reference import quantiles
 from ..likelihoods.risk_sets import take
 from ..models.common.forecaster import Forecaster, by_rows, log_likelihoods
 from .concordance import Pairs, case_control_pairs, concordance_pairs, pairs_over_time, ranks

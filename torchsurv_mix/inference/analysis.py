@@ -18,7 +18,7 @@ from ..layers.hazards import CauseSpecificHazards, Hazards
 from ..likelihoods.risk_sets import take
 from .grids import Grids
 from .intervals import summarise
-from .measures import Incidence, LogHazard, Measure, Risk
+from .measures import MOST_STEPS, Incidence, LogHazard, Measure, Risk
 from .population import Population
 from .reference import Reference
 
@@ -83,11 +83,20 @@ class Analysis:
             raise unknown("cause", cause, self.causes)
         return self.causes.index(label(cause))
 
-    def measure(self, kind: type[Measure], times: np.ndarray, start: float | None, cause: object = None) -> Measure:
+    def measure(
+        self,
+        kind: type[Measure],
+        times: np.ndarray,
+        start: float | None,
+        cause: object = None,
+        most_steps: int = MOST_STEPS,
+    ) -> Measure:
         if kind is Incidence and len(self.causes) == 1:
             kind = Risk
         begin = one_time(start, self.reference.start, "start")
-        return kind(self.hazards, torch.as_tensor(times, device=self.device), begin, self.cause_index(cause))
+        return kind(
+            self.hazards, torch.as_tensor(times, device=self.device), begin, self.cause_index(cause), most_steps
+        )
 
     def check_times(self, measure: Measure, strata: np.ndarray) -> None:
         start = None if isinstance(measure, LogHazard) else measure.start

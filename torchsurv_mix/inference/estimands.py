@@ -15,7 +15,7 @@ from ..runtime import chunk_size, chunks
 from .analysis import Analysis, one_time
 from .convergence import chain_diagnostics
 from .grids import End
-from .measures import Incidence, LogHazard, Measure, RestrictedMean, Survival
+from .measures import AVERAGED_STEPS, MOST_STEPS, Incidence, LogHazard, Measure, RestrictedMean, Survival
 
 CONTRASTS: dict[str, type[Measure]] = {
     "hazard_ratio": LogHazard,
@@ -41,7 +41,8 @@ class Question:
 
     def measure(self, kind: type[Measure]) -> Measure:
         time = one_time(self.time, self.analysis.reference.time, "time")
-        measure = self.analysis.measure(kind, np.array([time]), self.start, self.cause)
+        steps = AVERAGED_STEPS if self.analysis.adjusted and kind is Incidence else MOST_STEPS
+        measure = self.analysis.measure(kind, np.array([time]), self.start, self.cause, steps)
         if kind is not LogHazard and time < measure.start:
             raise InputError(
                 f"'time' is {time:g}, before 'start', {measure.start:g}. Set a later time or an earlier start."

@@ -8,8 +8,9 @@ from torch.nn.functional import pad
 from ..data.encoding import Profiles
 from ..layers.hazards import Hazards
 
-# Integrals over time use at most this many of a model's knots.
-MOST_STEPS = 512
+# Integrals over time use at most this many of a model's knots. An incidence that is averaged over subjects
+# uses fewer, since its steps only share out an exact drop in survival among the causes.
+MOST_STEPS, AVERAGED_STEPS = 512, 48
 
 
 class Measure:
@@ -17,9 +18,11 @@ class Measure:
 
     bounds: tuple[float, float] | None = (0.0, 1.0)
 
-    def __init__(self, hazards: Hazards, times: Tensor, start: float = 0.0, cause: int = 0) -> None:
+    def __init__(
+        self, hazards: Hazards, times: Tensor, start: float = 0.0, cause: int = 0, most_steps: int = MOST_STEPS
+    ) -> None:
         self.hazards, self.times, self.start, self.cause = hazards, times, start, cause
-        self.width = len(times)
+        self.width, self.most_steps = len(times), most_steps
 
     def __call__(self, profiles: Profiles, draws: slice) -> Tensor:
         raise NotImplementedError
@@ -36,7 +39,7 @@ class Measure:
         knots, times = self.hazards.knots, self.times.clamp(min=self.start)
         knots = knots[(knots > self.start) & (knots < times.max())]
         grid = pad(
-            torch.cat([knots[:: max(1, -(-len(knots) // MOST_STEPS))], times]), (1, 0), value=self.start
+            torch.cat([knots[:: max(1, -(-len(knots) // self.most_steps))], times]), (1, 0), value=self.start
         ).unique()
         return grid, torch.searchsorted(grid, times)
 
@@ -76,8 +79,10 @@ class Risk(Survival):
 class Incidence(Measure):
     """The chance of one cause: each step's drop in survival, split by the causes' hazard increments."""
 
-    def __init__(self, hazards: Hazards, times: Tensor, start: float = 0.0, cause: int = 0) -> None:
-        super().__init__(hazards, times, start, cause)
+    def __init__(
+        self, hazards: Hazards, times: Tensor, start: float = 0.0, cause: int = 0, most_steps: int = MOST_STEPS
+    ) -> None:
+        super().__init__(hazards, times, start, cause, most_steps)
         self.grid, self.places = self.steps()
         self.width = len(self.grid)
 
@@ -94,8 +99,10 @@ class RestrictedMean(Measure):
 
     bounds = (0.0, np.inf)
 
-    def __init__(self, hazards: Hazards, times: Tensor, start: float = 0.0, cause: int = 0) -> None:
-        super().__init__(hazards, times, start, cause)
+    def __init__(
+        self, hazards: Hazards, times: Tensor, start: float = 0.0, cause: int = 0, most_steps: int = MOST_STEPS
+    ) -> None:
+        super().__init__(hazards, times, start, cause, most_steps)
         grid, self.places = self.steps()
         rule = np.polynomial.legendre.leggauss(int(np.clip(128 // len(grid), 1, 8)))
         nodes, weights = (grid.new_tensor(part) for part in rule)

@@ -10,6 +10,7 @@ import torch
 from ..data.cohort import Cohort
 from ..data.encoding import Encoding
 from ..data.outcome import TIE_TOLERANCE
+from ..data.quantiles import quantiles
 from ..data.sample import Sample
 from ..errors import InputError
 
@@ -20,19 +21,6 @@ RANGE_MARGIN = 0.1
 ROWS_FOR_EACH_WHITENED = 8
 ALWAYS_WHITENED = 8
 MOST_WHITENED = 1000
-
-
-def quantiles(values: np.ndarray, weights: np.ndarray | None, levels: np.ndarray) -> np.ndarray:
-    """NumPy's default quantiles. Under weights each value sits at the middle of its weight. Gaps are skipped."""
-    known = ~np.isnan(values)
-    if not known.all():
-        values, weights = values[known], None if weights is None else weights[known]
-    if weights is None:
-        ordered, places = np.sort(values), np.arange(len(values), dtype=np.float64)
-    else:
-        order = np.lexsort((weights, values))
-        ordered, places = values[order], np.cumsum(weights[order]) - weights[order] / 2
-    return np.interp(places[0] + levels * (places[-1] - places[0]), places, ordered)
 
 
 @dataclass

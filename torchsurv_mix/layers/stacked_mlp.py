@@ -5,11 +5,14 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor
-from torch.nn.functional import silu
+from torch.nn.functional import pad, silu
 
 from ..data.draws import generator
 from ..parts import EVERY_DRAW, Part
 from .scores import Score
+
+# One period spans most of a standardised exposure, and the waves are level beyond their reach.
+WAVE_FREQUENCY, WAVE_REACH = 1.8, 2.6
 
 
 class StackedLinear(Part):
@@ -30,17 +33,27 @@ class StackedLinear(Part):
 
 
 class StackedMLP(Score):
-    """SiLU layers beside a linear path, `skip`, which carries what is linear at no cost in curvature."""
+    """SiLU layers beside a linear path, `skip`, which carries what is linear at no cost in curvature.
+
+    `waves` [draws, 2 x exposures] weights a sine and a cosine of each exposure, for bends too slight for the
+    penalised layers to take up.
+    """
 
     layers: list[StackedLinear]
     skip: StackedLinear
+    waves: Tensor
 
-    def __init__(self, layers: list[StackedLinear], skip: StackedLinear) -> None:
-        super().__init__(layers=layers, skip=skip)
+    def __init__(self, layers: list[StackedLinear], skip: StackedLinear, waves: Tensor) -> None:
+        super().__init__(layers=layers, skip=skip, waves=waves)
 
     @classmethod
-    def initial(cls, linear: Tensor, hidden: Sequence[int], channels: int, seed: int, first_draw: int) -> "StackedMLP":
-        """Networks that start as the linear scores [draws, features]. A draw's start depends on its index alone."""
+    def initial(
+        cls, linear: Tensor, hidden: Sequence[int], channels: int, waves: Tensor, seed: int, first_draw: int
+    ) -> "StackedMLP":
+        """Networks that start as the linear scores [draws, features]. A draw's start depends on its index alone.
+
+        `waves` [exposures] is the spread of the waves' first weights.
+        """
         count, features = linear.shape
         sources = [generator(seed, first_draw + draw) for draw in range(count)]
 
@@ -58,7 +71,7 @@ class StackedMLP(Score):
         ]
         skip = silent(features)
         skip.weight[:, 0] = linear
-        return cls([*layers, silent(hidden[-1])], skip)
+        return cls([*layers, silent(hidden[-1])], skip, normal(2 * len(waves)) * waves.repeat(2))
 
     @classmethod
     def joined(cls, networks: Sequence["StackedMLP"]) -> "StackedMLP":
@@ -68,7 +81,8 @@ class StackedMLP(Score):
             return StackedLinear(torch.cat([one.weight for one in layers]), torch.cat([one.bias for one in layers]))
 
         layers = zip(*(network.layers for network in networks), strict=True)
-        return cls([join(same) for same in layers], join([network.skip for network in networks]))
+        waves = torch.cat([network.waves for network in networks])
+        return cls([join(same) for same in layers], join([network.skip for network in networks]), waves)
 
     def forward(self, x: Tensor, draws: slice = EVERY_DRAW) -> Tensor:
         inputs = x.T.to(self.skip.weight.dtype)
@@ -76,7 +90,9 @@ class StackedMLP(Score):
         hidden = first(inputs, draws)
         for layer in others:
             hidden = layer(silu(hidden), draws)
-        return hidden + self.skip(inputs, draws)
+        angles = WAVE_FREQUENCY * inputs[: self.waves.shape[1] // 2].clamp(-WAVE_REACH, WAVE_REACH)
+        bends = self.waves[draws] @ torch.cat([angles.sin(), angles.cos()])
+        return hidden + self.skip(inputs, draws) + pad(bends[:, None], (0, 0, 0, hidden.shape[1] - 1))
 
     @property
     def width(self) -> int:

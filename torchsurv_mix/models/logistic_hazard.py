@@ -9,7 +9,6 @@ from torch import Tensor
 from ..data.bins import bin_edges, bin_positions
 from ..data.draws import WeightMatrix, minibatch_rows
 from ..data.sample import Sample
-from ..errors import InputError
 from ..layers.binned import BinnedHazards, time_basis
 from ..layers.scores import LinearScore
 from ..layers.stacked_mlp import StackedMLP
@@ -18,13 +17,11 @@ from ..likelihoods.risk_sets import RiskSets, by_row, take
 from ..options import OneOf, Whole, option
 from ..runtime import chunk_size, chunks, progress
 from ..solvers.newton import invert, maximise, refit, unobserved
-from ..solvers.pooled_logistic import PooledLogistic, crude_intercepts
+from ..solvers.pooled_logistic import PooledLogistic, check_intercepts, crude_intercepts
 from ..solvers.sandwich import gradient_covariance
 from .common.base import Fitted, bins_option
 from .common.linear_terms import check_identified, coefficient_table, divergence_warnings
 from .common.network import NetworkModel
-
-MOST_INTERCEPTS = 2000
 
 
 class _Logits(torch.nn.Module):
@@ -106,10 +103,7 @@ class LogisticHazard(NetworkModel):
         self, sample: Sample, weights: WeightMatrix, edges: Tensor, likelihood: DiscreteLikelihood
     ) -> Fitted:
         check_identified(sample, RiskSets(sample))
-        if (len(edges) - 1) * sample.strata > MOST_INTERCEPTS:
-            raise InputError(
-                f"'bins' times strata is past the limit of {MOST_INTERCEPTS:,} intercepts. Use fewer bins."
-            )
+        check_intercepts(sample, len(edges) - 1)
         features, weight = sample.x.shape[1], sample.weight[None]
         objective_for = partial(PooledLogistic, sample, likelihood)
         objective = objective_for(weight)

@@ -21,6 +21,7 @@ from ..runtime import chunks, progress
 from ..solvers.hinge_search import Working
 from ..solvers.mars import ROUGH_TOLERANCE, Grown, Mars
 from ..solvers.newton import EXACT, invert
+from ..solvers.pooled_logistic import check_intercepts
 from ..solvers.term_logistic import TermLogistic
 from .common.base import Fitted, Model, bins_option
 from .common.hinge_tables import importance_table, term_table
@@ -28,7 +29,6 @@ from .common.linear_terms import check_identified, divergence_warnings
 from .common.terms import features_of, time_varying_option
 from .common.tuning import Tuning, folds_option, rule_option, with_folds
 
-MOST_INTERCEPTS = 2000
 MOST_FEATURES = 1000
 MOST_CANDIDATE_VALUES = 2**27
 
@@ -131,10 +131,7 @@ class AdaptiveSplines(Model):
         )
 
     def _check(self, sample: Sample, bins: int) -> None:
-        if bins * sample.strata > MOST_INTERCEPTS:
-            raise InputError(
-                f"'bins' times strata is past the limit of {MOST_INTERCEPTS:,} intercepts. Use fewer bins."
-            )
+        check_intercepts(sample, bins)
         continuous = sum(predictor.continuous for predictor in sample.encoding.predictors)
         candidates = sample.x.shape[1] + 2 * self.knots * continuous
         if candidates * len(sample) > MOST_CANDIDATE_VALUES or sample.x.shape[1] > MOST_FEATURES:

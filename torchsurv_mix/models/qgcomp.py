@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from ..data.draws import WeightMatrix
+from ..data.quantiles import quantiles
 from ..data.sample import Sample
 from ..errors import InputError, listing
-from ..inference.reference import quantiles
 from ..layers.scores import LinearScore, Score
 from ..options import Whole, option
 from ..parts import EVERY_DRAW, Part

@@ -19,7 +19,6 @@ from .term_logistic import TermLogistic, Terms, channel_moments
 # Prior precisions of standardised coefficients. They keep a fit finite when a term separates the events.
 PILOT_PRECISION, TERM_PRECISION = 10.0, 1.0
 ROUGH_TOLERANCE = 1e-2
-SEPARATING = 10.0
 
 
 @dataclass
@@ -123,8 +122,7 @@ class Mars:
         precision = pad(start.new_full((kept.shape[1],), TERM_PRECISION), (covariates, 0))
         objective, fit = self._logistic(weights, self.terms(factors, channels), start, precision, tolerance)
         coefficients, intercepts = objective.split(fit.parameters)
-        # The intercepts' slight penalty stops a separating covariate short of infinity.
-        unsettled = fit.unsettled[:, : start.shape[1]] | ((coefficients.abs() > SEPARATING) & (precision == 0))
+        unsettled = fit.unsettled[:, : start.shape[1]]
         spare = (0, self.steps - kept.shape[1])
         return Grown(
             pad(factors, (0, 0, *spare)),

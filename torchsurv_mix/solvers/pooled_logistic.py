@@ -4,11 +4,19 @@ import torch
 from torch import Tensor
 
 from ..data.sample import Sample
+from ..errors import InputError
 from ..likelihoods.discrete import DiscreteLikelihood
 from ..likelihoods.risk_sets import by_row, sum_by, sum_by_stratum, take
 
-# Keeps the intercept of a bin with no events, or no survivors, finite without moving any other.
+# Keeps the intercept of a bin with no events, or no survivors, finite without moving any other. It pulls
+# towards the intercepts' mean, since a diverging coefficient moves them all and must be left to diverge.
 INTERCEPT_PRECISION = 1e-7
+MOST_INTERCEPTS = 2000
+
+
+def check_intercepts(sample: Sample, bins: int) -> None:
+    if bins * sample.strata > MOST_INTERCEPTS:
+        raise InputError(f"'bins' times strata is past the limit of {MOST_INTERCEPTS:,} intercepts. Use fewer bins.")
 
 
 def crude_intercepts(sample: Sample, likelihood: DiscreteLikelihood, weights: Tensor, score: Tensor) -> Tensor:
@@ -41,6 +49,7 @@ class PooledLogistic:
         value, slope = self.likelihood(self.logits(parameters))
         slope *= self.weights[:, None]
         intercepts = self.split(parameters)[1].flatten(1)
+        intercepts = intercepts - intercepts.mean(1, keepdim=True)
         pull = INTERCEPT_PRECISION * intercepts
         gradient = torch.cat([self._on_coefficients(slope), sum_by_stratum(slope, self.sample).flatten(1) - pull], 1)
         return (value * self.weights).sum(-1) - 0.5 * (pull * intercepts).sum(-1), gradient
@@ -58,6 +67,7 @@ class PooledLogistic:
         curvature = self.likelihood.information(self.logits(parameters)) * self.weights[:, None]
         slopes, cross = self._coefficient_blocks(curvature)
         own = torch.diag_embed(sum_by_stratum(curvature, self.sample).flatten(1) + INTERCEPT_PRECISION)
+        own -= INTERCEPT_PRECISION / own.shape[1]
         return torch.cat([torch.cat([slopes, cross], 2), torch.cat([cross.mT, own], 2)], 1)
 
     def coefficient_influence(self, parameters: Tensor, inverse: Tensor) -> Tensor:

@@ -9,6 +9,10 @@ from torch import Tensor, nn
 
 # Gives each draw's log likelihood on a minibatch: of its training rows, and of its stopping rows.
 Minibatch = Callable[[], tuple[Tensor, Tensor]]
+# A bag gains from training after its members start to overfit. Stopping each at its very best leaves the
+# estimate biased and the members too alike to cover it, so this much log likelihood counts as no worse.
+SLACK = 3.0
+LAST_STEP_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -21,8 +25,8 @@ class Schedule:
 class StackedTraining(pl.LightningModule):
     """Adam on the sum of the draws' penalised losses, which leaves the draws independent.
 
-    Each draw keeps the parameters at which its stopping rows did best, and stops once `patience`
-    epochs bring nothing better. Every buffer of `stack` is trained, and has draws as its first axis.
+    Each draw keeps the last parameters at which its stopping rows did about their best, and stops after
+    `patience` epochs below that. Every buffer of `stack` is trained, and has draws as its first axis.
     """
 
     def __init__(
@@ -39,8 +43,8 @@ class StackedTraining(pl.LightningModule):
         self.best_score = torch.full_like(self.epoch_score, -torch.inf)
         self.best_epoch = torch.zeros_like(self.epoch_score)
         # Steps over minibatches are noisier and more numerous.
-        rate = self.schedule.learning_rate / len(self.minibatches) ** 0.5
-        self.adam = torch.optim.Adam(self.trained, lr=rate, betas=(0.9, 0.99), fused=True)
+        self.rate = self.schedule.learning_rate / len(self.minibatches) ** 0.5
+        self.adam = torch.optim.Adam(self.trained, lr=self.rate, betas=(0.9, 0.99), fused=True)
         return self.adam
 
     def training_step(self, step: int) -> None:
@@ -51,13 +55,14 @@ class StackedTraining(pl.LightningModule):
             self._end_epoch(epoch)
         self.adam.zero_grad()
         (self.penalty().sum() / len(self.minibatches) - training.sum()).backward()
+        self.adam.param_groups[0]["lr"] = self.rate * (1 - (1 - LAST_STEP_SHARE) * epoch / self.schedule.epochs)
         self.adam.step()
 
     @torch.no_grad()
     def _end_epoch(self, epoch: int) -> None:
         patience = self.schedule.patience
-        better = (self.epoch_score >= self.best_score) & (epoch - self.best_epoch <= patience)
-        self.best_score = torch.where(better, self.epoch_score, self.best_score)
+        better = (self.epoch_score >= self.best_score - SLACK) & (epoch - self.best_epoch <= patience)
+        self.best_score = torch.where(better, self.epoch_score.maximum(self.best_score), self.best_score)
         self.best_epoch.masked_fill_(better, epoch)
         for best, current in zip(self.best, self.trained, strict=True):
             torch.where(better.view(-1, *[1] * (best.dim() - 1)), current, best, out=best)

@@ -13,8 +13,8 @@ from ..likelihoods.piecewise import PiecewiseLikelihood
 
 NATURAL_STEP = 0.5
 # Prior medians of the kernel's standard deviations, on the log hazard, and the spreads of all its logs.
-JOINT_SCALE, ADDITIVE_SCALE, LINEAR_SCALE = 0.3, 0.03, 0.1
-SPREADS = {"rates": 1.0, "scale": 1.0, "additive": 2.0, "linear": 1.5}
+JOINT_SCALE, ADDITIVE_SCALE, LINEAR_SCALE = 0.25, 0.06, 0.1
+SPREADS = {"rates": 1.0, "scale": 1.0, "additive": 1.2, "linear": 1.5}
 # Effects that change with time are expected to be this much smaller than constant ones.
 TIME_VARYING_SHARE = 0.2
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar
 
+import torch
 from torch import Tensor, nn
 
 from ...data.draws import Kind, WeightMatrix
@@ -20,6 +21,15 @@ from .linear_terms import check_identified
 
 if TYPE_CHECKING:
     from ...solvers.stacked_training import Minibatch
+
+# Each is multiplied by the square root of the events, as a lasso's penalty must be to keep pace with noise.
+# Covariates' straight lines have none.
+INPUT_PENALTY, STRAIGHT_PENALTY, DECAY = 0.2, 0.4, 0.3
+VARYING_PENALTY, VARYING_DECAY = 0.7, 1.5
+START_RIDGE = 50.0
+# Each network's waves are held to their own random start, a draw from a normal prior of this spread. The
+# members then differ by the bends that the data cannot rule out, which resampling a shrunken fit leaves out.
+WAVE_SPREAD = 0.028
 
 
 @dataclass(frozen=True)
@@ -43,10 +53,10 @@ class NetworkModel(Model):
         [16], ListOf(Whole(1, 4096)), "hidden layer sizes; [] gives the linear model, solved exactly"
     )
     penalty: float = option(1.0, Number(0, 1e6), "strength of the group penalty on each input's weights")
-    learning_rate: float = option(0.03, Number(1e-8, 10), "Adam's step size")
-    epochs: int = option(200, Whole(1, 100_000), "the most passes over the data")
+    learning_rate: float = option(0.08, Number(1e-8, 10), "Adam's first step size")
+    epochs: int = option(120, Whole(1, 100_000), "the most passes over the data")
     patience: int = option(
-        30, Whole(1, 100_000), "epochs without a better out-of-bag likelihood before a network stops"
+        30, Whole(1, 100_000), "epochs well below its best out-of-bag likelihood before a network stops"
     )
     batch_size: int = option(2048, Whole(1, 2**31), "the most rows in a minibatch")
 
@@ -67,8 +77,9 @@ class NetworkModel(Model):
         """Networks that start from each draw's linear fit, so that stopping early leaves no confounding behind."""
         x, exposures = sample.x, sample.encoding.exposure_width
         check_identified(sample, sets, first=exposures)
+        waves = x.new_full((exposures,), WAVE_SPREAD, dtype=torch.float32)
         ridge = x.new_ones(x.shape[1])
-        ridge[:exposures] = 50
+        ridge[:exposures] = START_RIDGE
         objective_for = partial(LinearCox, x, sets, "breslow", ridge.diag())
         objective = objective_for(sample.weight[None])
         full = maximise(objective, x.new_zeros(1, x.shape[1]), tolerance=1e-3).parameters
@@ -78,7 +89,7 @@ class NetworkModel(Model):
             training, stopping = weights.training_and_stopping(draws)
             start = full.expand(len(training), -1)
             linear = maximise(objective_for(training), start, tolerance=1e-2, inverse=inverse).parameters
-            network = StackedMLP.initial(linear, self.hidden, channels, weights.draws.seed, draws.start)
+            network = StackedMLP.initial(linear, self.hidden, channels, waves, weights.draws.seed, draws.start)
             yield Stack(network, training, stopping)
 
     def train(
@@ -89,7 +100,7 @@ class NetworkModel(Model):
         from ...solvers.trainer import train
 
         events = float(sample.weight @ sample.event.double())
-        penalty = partial(_penalty, network, sample.encoding.exposure_width, self.penalty, events)
+        penalty = partial(_penalty, network, network.waves.clone(), self.penalty * events**0.5)
         module = StackedTraining(
             trained, minibatches, penalty, Schedule(self.epochs, self.patience, self.learning_rate)
         )
@@ -97,13 +108,15 @@ class NetworkModel(Model):
         return module.best_epoch, module.epoch_score.isfinite() & module.best_score.isfinite()
 
 
-def _penalty(network: StackedMLP, exposures: int, strength: float, events: float) -> Tensor:
+def _penalty(network: StackedMLP, anchors: Tensor, strength: float) -> Tensor:
+    """[draws]. Norms are rounded off at zero, where Adam would otherwise chatter."""
     first, *others = network.layers
-    skip = network.skip.weight
-    root = events**0.5
-    groups = (first.weight.square().sum(1) + 1e-6).sqrt().sum(1) * 0.3 * root
-    decay = sum(layer.weight.square().sum((1, 2)) for layer in others) * 0.1 * root
-    linear = (skip[:, 0, :exposures].square() + 1e-4).sqrt().sum(1) * 0.3 * root
-    varying = (skip[:, 1:].square().sum(1) + 1e-4).sqrt().sum(1) * 1.5 * root
-    varying = varying + others[-1].weight[:, 1:].square().sum((1, 2)) * 2 * root
-    return strength * (groups + decay + linear + varying)
+    skip, exposures = network.skip.weight, anchors.shape[1] // 2
+    inputs = (first.weight.square().sum(1) + 1e-6).sqrt().sum(1)
+    decay = sum(layer.weight.square().sum((1, 2)) for layer in others)
+    straight = (skip[:, 0, :exposures].square() + 1e-4).sqrt().sum(1)
+    total = INPUT_PENALTY * inputs + DECAY * decay + STRAIGHT_PENALTY * straight
+    if skip.shape[1] > 1:
+        total = total + VARYING_PENALTY * (skip[:, 1:].square().sum(1) + 1e-4).sqrt().sum(1)
+        total = total + VARYING_DECAY * others[-1].weight[:, 1:].square().sum((1, 2))
+    return strength * total + (network.waves - anchors).square().sum(1) / (2 * WAVE_SPREAD**2)
