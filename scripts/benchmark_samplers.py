@@ -1,5 +1,6 @@
 """Time anova_gp beside mgcv, and bkmr beside R's bkmr. The data folder holds mixture_1000.csv."""
 
+import warnings
 from itertools import count
 from pathlib import Path
 
@@ -55,6 +56,7 @@ def bkmr(folder: Path, rscript: str) -> None:
     setting = {"bins": list(frame["time"].quantile([0.2, 0.4, 0.6, 0.8])), "partial_bins": "whole"}
     short, long = r_seconds(READ + BKMR, folder / "mixture_1000.csv", *SHORT_RUNS, rscript=rscript)
     theirs = short + (long - short) * (1000 - SHORT_RUNS[0]) / (SHORT_RUNS[1] - SHORT_RUNS[0])
+    warnings.simplefilter("ignore", tsm.FitWarning)  # So few iterations do not converge.
     fixed = seconds(lambda: tsm.fit(cohort, "bkmr", device="cpu", thin=1, warmup=20, max_sweeps=0, **setting))
     show("`bkmr`, 1,000 iterations", fixed, "bkmr, 1,000 iterations", theirs)
     show("`bkmr`, converged", over_seeds(cohort, "bkmr", 3, **setting), "bkmr, 1,000 iterations", theirs)

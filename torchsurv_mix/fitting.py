@@ -12,6 +12,7 @@ from .data.draws import MOST_DRAWS, Draws, WeightMatrix
 from .data.sample import Sample
 from .errors import InputError, warn, whole_number
 from .inference.analysis import Analysis
+from .inference.intervals import draws_needed
 from .inference.reference import Reference, first_row_exposures
 from .layers.hazards import CauseSpecificHazards
 from .models.common.base import Fitted, Model
@@ -56,9 +57,24 @@ def fit(
     result = fit_draws(
         cohort, model, chosen, WeightMatrix(sample, Draws(kind, count, seed, sample.design.degrees_of_freedom))
     )
+    result.warnings += _cautions(result.analysis, sample)
     for message in result.warnings:
         warn(message)
     return result
+
+
+def _cautions(analysis: Analysis, sample: Sample) -> list[str]:
+    """Where the default answers would mislead although nothing failed."""
+    draws, reference, messages = analysis.draws, analysis.reference, []
+    if 1 < draws.count < draws_needed(0.95) and draws.kind in ("bootstrap", "bag", "posterior"):
+        messages.append(f"Intervals from {draws.count} draws are too narrow: 95% needs {draws_needed(0.95)} or more.")
+    share = float((sample.exit[sample.event > 0] <= reference.time).double().mean())
+    if sample.strata > 1 and reference.time == reference.last_exit.min() and share < 0.25:
+        messages.append(
+            f"Follow-up in stratum {sample.encoding.strata[reference.last_exit.argmin()]!r} ends at "
+            f"{reference.time:g}, which caps the default time. Only {share:.0%} of the events come by then."
+        )
+    return messages
 
 
 def fit_draws(cohort: Cohort, name: str, model: Model, weights: WeightMatrix) -> Fit:

@@ -129,6 +129,26 @@ def test_two_valued_and_categorical_exposures(frame):
     assert_allclose(np.log(table.estimate), [3 * beta[0] + beta[1], 3 * beta[0], *beta[1:]])
 
 
+def test_a_joint_contrast_that_moves_nothing_is_empty(frame):
+    table = tsm.fit(cohort_of(frame, exposures=["site"]), "cox", draws=0).hazard_ratio()
+    assert table.estimate.isna().tolist() == [True, False, False]
+
+
+def test_a_stratum_that_cuts_the_default_time_short_is_named(frame):
+    frame.loc[0, ["site", "time"]] = "alone", 0.0
+    with pytest.warns(tsm.FitWarning, match="stratum 'alone' ends at 0"):
+        fit = tsm.fit(cohort_of(frame, strata="site"), "cox", draws=0)
+    with pytest.raises(tsm.InputError, match="default time, 0, is not after"):
+        fit.survival_difference()
+
+
+def test_too_few_draws_for_the_level_are_reported(frame):
+    with pytest.warns(tsm.FitWarning, match="10 draws are too narrow"):
+        fit = tsm.fit(cohort_of(frame), "cox", draws=10)
+    with pytest.raises(tsm.InputError, match="needs 199 draws"):
+        fit.hazard_ratio(level=0.99)
+
+
 def test_late_entry_conditions_on_the_median_entry(frame):
     fit = tsm.fit(cohort_of(frame, entry="entry"), "cox", draws=0)
     table, start = fit.predict_survival(frame[:1], [6]), frame.entry.median()

@@ -98,16 +98,19 @@ def test_whole_bins_match_pycox(frame, tmp_path, monkeypatch):
     assert_allclose(gradient[0].T, -torch.autograd.grad(loss, logits)[0], atol=1e-12)
 
 
-def test_piecewise_equals_breslow_when_every_time_is_an_edge():
-    sample = tied_sample(1)
-    edges = torch.arange(16).double()
+def test_piecewise_equals_cox_when_every_cell_has_one_event():
+    frame = mixed_frame(60)
+    sample = sample_of(
+        frame.assign(time=frame.time + frame.weight / 99), entry="entry", strata="site", weights="weight"
+    )
+    edges = bin_edges(sample, sample.exit.unique().tolist())
     objective = LinearPiecewise(
-        PiecewiseLikelihood(sample, edges), sample.x.T, torch.zeros(4).long(), torch.ones(1, 15).double()
+        PiecewiseLikelihood(sample, edges), sample.x.T, torch.zeros(4).long(), torch.ones(1, len(edges) - 1).double()
     )
     beta = torch.tensor([[0.3, -0.2, 0.1, 0.5]]).double()
     cox = CoxLikelihood(RiskSets(sample), sample.weight[None], "breslow")
     state = cox(beta @ sample.x.T)
-    assert_allclose(objective(beta)[0], state.value)
+    assert_allclose(objective(beta)[0] - objective(0 * beta)[0], state.value - cox(0 * sample.weight[None]).value)
     assert_allclose(objective.score_residuals(beta), cox.score_residuals(state, sample.x)[0], atol=1e-10)
 
 

@@ -98,6 +98,15 @@ def test_known_effects_are_found(model):
 
 
 @every_model
+def test_times_recorded_at_visits_give_the_observed_survival(model):
+    frame = mixed_frame(800, seed=2)
+    onset = np.random.default_rng(0).exponential(1 / true_hazard(frame))
+    frame = frame.assign(time=np.minimum(np.ceil(onset / 5), 3) * 5, event=onset < 15)
+    predicted = quick_fit(cohort_of(frame), model).predict_survival(frame, [5, 10]).groupby("time").estimate.mean()
+    assert_allclose(predicted, [np.mean(onset > 5), np.mean(onset > 10)], atol=0.03)
+
+
+@every_model
 def test_row_order_does_not_matter(model):
     assert_same(model, quick_fit(cohort_of(FRAME.sample(frac=1, random_state=1)), model))
 
@@ -207,7 +216,8 @@ def test_default_bins_do_not_confound_on_the_age_scale(model):
     halved = quick_fit(cohort, model, bins=np.sort(np.append(edges, (edges[1:] + edges[:-1]) / 2)))
     assert abs(slope(default) - slope(halved)) < cox.se / 4 + np.hypot(*map(sampling_error, (default, halved)))
     assert abs(slope(default) - cox.estimate) < 1.5 * cox.se
-    assert slope(quick_fit(cohort, model, bins=2)) > cox.estimate + 3 * cox.se
+    # The case can confound: two bins of pooled logistic regression do.
+    assert slope(tsm.fit(cohort, "logistic_hazard", hidden=[], bins=2, draws=0)) > cox.estimate + 3 * cox.se
 
 
 @every_model

@@ -118,3 +118,12 @@ def test_tuning_folds_keep_clusters_whole():
 def test_bad_options_are_refused_by_name(frame, options, name):
     with pytest.raises(tsm.InputError, match=name):
         tsm.fit(cohort_of(frame), "coxnet", **options)
+
+
+def test_the_default_folds_fit_a_cohort_of_few_clusters(frame):
+    cohort = cohort_of(frame.assign(family=frame.family % 8), cluster="family")
+    assert (
+        tsm.fit(cohort, "coxnet", draws=0)
+        .coefficients()
+        .equals(tsm.fit(cohort, "coxnet", draws=0, folds=8).coefficients())
+    )

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 import torchsurv_mix as tsm
 from torchsurv_mix.solvers.stacking import stacking_weights
 
-from ..cohorts import cohort_of, split_rows
+from ..cohorts import cohort_of, mixed_frame, split_rows
 from .contract import case_of, quick_fit
 
 COARSE = {"model": "logistic_hazard", "hidden": [], "bins": 1}
@@ -48,7 +48,7 @@ def test_a_member_that_refuses_the_data_is_left_out(frame):
     with pytest.warns(tsm.FitWarning, match="Member 'cox' was left out.*collinear|too narrow") as caught:
         fit = tsm.fit(cohort, "ensemble", 20, models={"cox": {}, "forest": {"trees": 20}}, folds=2)
     assert fit.table("stacking").model.tolist() == ["forest"]
-    assert len(caught) == 2
+    assert sum("was left out" in str(warning.message) for warning in caught) == 2
 
 
 @pytest.mark.filterwarnings("ignore::torchsurv_mix.errors.FitWarning")
@@ -64,3 +64,10 @@ def test_a_members_design_effect_widens_the_intervals(frame):
 def test_it_needs_two_other_models(frame, models):
     with pytest.raises(tsm.InputError, match="'models' must name two or more"):
         tsm.fit(cohort_of(frame), "ensemble", models=models)
+
+
+def test_diverging_replicates_do_not_carry_the_estimate_away():
+    frame = mixed_frame(30).assign(event=lambda f: f.event * (f.a.rank() > 24))
+    with pytest.warns(tsm.FitWarning, match="'cox' was left out: too many of its replicates"):
+        fit = tsm.fit(cohort_of(frame, covariates=[]), "ensemble", models={"cox": {}, "gp": {"steps": 5}}, folds=3)
+    assert fit.hazard_ratio().estimate[0] < 100

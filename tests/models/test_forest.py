@@ -74,7 +74,8 @@ def test_a_forest_that_cannot_split_is_nelson_aalen_with_its_standard_error():
     for time in np.unique(north.time[north.time <= 5]):
         risk = north.weight * ((north.entry < time) & (north.time >= time))
         died = risk * (north.time == time) * north.event
-        hazard += died.sum() / risk.sum()
+        tied = (died > 0).sum()
+        hazard += sum(died.sum() / tied / (risk.sum() - rank / tied * died.sum()) for rank in range(tied))
         influence += (died - risk * died.sum() / risk.sum()) / risk.sum()
     estimate, lower, upper = fit.predict_survival(north[:1], [5], start=0)[LIMITS].iloc[0]
     assert estimate == pytest.approx(np.exp(-hazard), rel=1e-5)
@@ -213,3 +214,17 @@ def test_threads_and_intervals_leave_the_estimate_alone(frame):
 def test_impossible_sizes_are_refused(frame, options, name):
     with pytest.raises(tsm.InputError, match=name):
         tsm.fit(cohort_of(frame), "forest", **options)
+
+
+def test_a_rare_exposure_can_be_split_on():
+    frame = mixed_frame(800).assign(rare=lambda f: f.index % 33 == 0)
+    frame.loc[frame.rare, "time"] /= 5
+    fit = tsm.fit(cohort_of(frame, exposures=["rare", "a"]), "forest", trees=200)
+    assert fit.hazard_ratio(time=1).estimate[1] > 1.5
+    with pytest.warns(tsm.FitWarning, match="too few subjects for leaves of 30"):
+        tsm.fit(cohort_of(frame, exposures=["rare", "a"]), "forest", trees=20, leaf_size=30)
+
+
+def test_matched_sets_are_refused(frame):
+    with pytest.raises(tsm.InputError, match="'strata' has 75 levels"):
+        tsm.fit(cohort_of(frame.assign(pair=frame.index // 4), strata="pair"), "forest")

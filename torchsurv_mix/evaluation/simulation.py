@@ -40,7 +40,7 @@ class Scenario(Options):
     threshold: float = _size("a step in two active exposures")
     interaction: float = _size("a joint effect of two active exposures")
     index: float = _size("a convex effect of a weighted sum of all exposures")
-    non_proportional: float = option(0.0, Number(0, 1), "an active exposure's effect on the log of the Weibull shape")
+    non_proportional: float = option(0.0, Number(0, 1), "one active exposure's effect on the log Weibull shape; others have some")
     confounding: float = option(0.0, Number(0, 0.95), "correlation of the covariate `confounder` with each exposure")
     risk: float = option(0.5, Number(1e-4, 0.999), "the chance of an event by time 5 when all terms are zero")
     censoring: float = option(0.35, Number(0, 0.99), "the chance of being lost by time 5; follow-up ends at 10")
@@ -175,7 +175,9 @@ def _effects(scenario: Scenario, rng: np.random.Generator) -> tuple[Effect, Effe
     spread = (probe @ shares).std()
     add(scenario.index, lambda z: np.logaddexp(0, 2 * z @ shares / spread))
     changing, sign = rng.choice(active), rng.choice([1, -1])
+    slight = np.zeros(scenario.exposures)
+    slight[active] = rng.normal(0, 0.25, len(active))
     return (
         lambda z: sum((term(z) for term in terms), np.zeros(len(z))),
-        lambda z: sign * scenario.non_proportional * 2 * np.tanh(z[:, changing] / 1.5),
+        lambda z: scenario.non_proportional * 2 * (sign * np.tanh(z[:, changing] / 1.5) + np.tanh(z / 1.5) @ slight),
     )

@@ -43,6 +43,11 @@ class Question:
         time = one_time(self.time, self.analysis.reference.time, "time")
         steps = AVERAGED_STEPS if self.analysis.adjusted and kind is Incidence else MOST_STEPS
         measure = self.analysis.measure(kind, np.array([time]), self.start, self.cause, steps)
+        if kind is not LogHazard and self.time is None and time <= measure.start:
+            raise InputError(
+                f"The default time, {time:g}, is not after 'start', {measure.start:g}. It is capped by the stratum "
+                "whose follow-up ends first: merge or leave out short strata, or set 'time' and 'start'."
+            )
         if kind is not LogHazard and time < measure.start:
             raise InputError(
                 f"'time' is {time:g}, before 'start', {measure.start:g}. Set a later time or an earlier start."
@@ -81,6 +86,10 @@ def contrast(question: Question, estimand: str, exposures: Sequence[str] | None,
         result["averaging"] = "average conditional" if averaged else "conditional"
     else:
         result["at_low"], result["at_high"] = np.split(analysis.limits(means, question.level)["estimate"], 2)
+    if (lines[0].low == lines[0].high).all():
+        # Categorical exposures stay put in the joint contrast, and moving nothing is not a finding of no effect.
+        for name in ("estimate", "lower", "upper"):
+            result[name][0] = np.nan
     return pd.DataFrame(
         {
             "estimand": estimand,

@@ -1,5 +1,6 @@
 """From draws to an estimate and an interval, by the rule that fits their kind."""
 
+from math import ceil
 from numbers import Real
 from statistics import NormalDist
 
@@ -15,6 +16,11 @@ def check_level(level: float) -> float:
     if not isinstance(level, Real) or not 0 < level < 1:
         raise InputError(f"'level' must lie between 0 and 1, such as 0.95, not {level!r}.")
     return float(level)
+
+
+def draws_needed(level: float) -> int:
+    """The fewest draws whose range is an interval of this level."""
+    return ceil(round(2 / (1 - level) - 1, 6))
 
 
 def critical_value(level: float, degrees_of_freedom: int | None) -> float:
@@ -41,6 +47,8 @@ def summarise(values: Tensor, draws: Draws, level: float, bounds: tuple[float, f
         margin = little_bags_variance((spread - estimate) / BAG_SHARE).sqrt() * critical_value(level, freedom)
         lower, upper = estimate - margin, estimate + margin
     else:
+        if level > 0.95 and draws.count < draws_needed(level):
+            raise InputError(f"level={level:g} needs {draws_needed(level):,} draws, and the fit has {draws.count:,}.")
         lower, upper = _percentiles(spread, (1 - level) / 2)
         if draws.design_effect != 1:
             few_units = critical_value(level, draws.degrees_of_freedom) / critical_value(level, None)

@@ -1,12 +1,14 @@
 """The piecewise-exponential likelihood, with a free baseline rate for each bin and stratum."""
 
+from functools import cached_property
+
 import torch
 from torch import Tensor
 
-from ..data.bins import exit_bin, time_in_bins
+from ..data.bins import bin_of, time_in_bins
 from ..data.sample import Sample
-from .cox import TINY
-from .risk_sets import sum_by, sum_by_stratum, take
+from .cox import TINY, CoxLikelihood
+from .risk_sets import RiskSets, running_total, sum_by, sum_by_stratum, take
 
 LEAST_SHARE = 1e-6
 
@@ -17,15 +19,46 @@ class PiecewiseLikelihood:
     D_c is the cell's weighted events and R_c its weighted time at risk times exp(eta). This is the Poisson
     likelihood with the baseline rates at their maximum D / R or, equally, integrated over flat priors on
     their logs. Log relative hazards `eta` are [draws, bins, rows] and weights [draws, rows].
+
+    `time` [bins, rows] is told by each stratum's crude cumulative hazard, with Efron's rule for ties. So a
+    cell with one event gives Cox's own term, and small strata or a steep baseline do not bias the effects.
     """
 
     def __init__(self, sample: Sample, edges: Tensor) -> None:
-        self.sample, self.bins = sample, len(edges) - 1
+        self.sample, self.edges, self.bins = sample, edges, len(edges) - 1
         self.events = sample.event.nonzero()[:, 0]
-        self.event_bins = exit_bin(edges, sample)[self.events]
-        self.time = time_in_bins(edges, sample.entry, sample.exit).T.contiguous()
-        own = self.time[self.event_bins, self.events]
-        self.time[self.event_bins, self.events] = own.maximum(LEAST_SHARE * edges.diff()[self.event_bins])
+        self.event_bins = bin_of(edges, sample.exit[self.events])
+        sets = RiskSets(sample)
+        cox = CoxLikelihood(sets, sample.weight[None])
+        crude = cox(torch.zeros_like(cox.weights))
+        clock = running_total(cox.increments(crude))[0]
+        passed = torch.searchsorted(sets.times, edges, right=True)
+        passed[0] = 0
+        strata = torch.arange(sample.strata, device=sample.device)[:, None]
+        at_edges = clock[torch.searchsorted(sets.keys, strata * (len(sets.times) + 1) + passed)][sample.stratum].T
+        entered = clock[:1] if sets.enter is None else clock[sets.enter]
+        self.time = (
+            (at_edges[1:].minimum(clock[sets.leave]) - at_edges[:-1].maximum(entered)).clamp_(min=0).contiguous()
+        )
+        spared = self.time.sum(0) - cox.expected(crude)[0] / sample.weight
+        self.time[self.event_bins, self.events] -= spared[self.events]
+
+    @cached_property
+    def real_time(self) -> Tensor:
+        """[bins, rows]: the time at risk in the data's own unit, which baseline rates are per.
+
+        Events tied at one time were recorded late. They are spread back towards the event time before.
+        """
+        sample, edges = self.sample, self.edges
+        times, which, tied = sample.exit[self.events].unique(return_inverse=True, return_counts=True)
+        earliest = (
+            torch.cat([edges[:1], times])[which].maximum(edges[self.event_bins]).maximum(sample.entry[self.events])
+        )
+        late = (times[which] - earliest).clamp(min=0) * ((tied - 1) / (2.0 * tied))[which]
+        time = time_in_bins(edges, sample.entry, sample.exit).T.contiguous()
+        own = time[self.event_bins, self.events] - late
+        time[self.event_bins, self.events] = own.maximum(LEAST_SHARE * edges.diff()[self.event_bins])
+        return time
 
     def cell_events(self, weights: Tensor) -> Tensor:
         """[draws, bins, strata]."""

@@ -21,6 +21,8 @@ from .common.choices import configured, model_choices
 from .common.cross_fitting import MOST_FOLDS, cross_fit, shared_folds
 from .common.forecaster import log_likelihoods
 
+MOST_UNCONVERGED = 0.005
+
 
 def members(name: str, value: Any) -> dict[str, dict[str, Any]]:
     choices = model_choices(name, value)
@@ -43,7 +45,12 @@ class Ensemble(Model):
     def fit(self, sample: Sample, weights: WeightMatrix) -> Fitted:
         draws = weights.draws
         models = {label: configured(choice) for label, choice in members("models", self.models).items()}
-        held_out, warnings = self._held_out(models, sample, draws.seed)
+        return self._stacked(models, *self._held_out(models, sample, draws.seed), sample, draws)
+
+    def _stacked(
+        self, models: dict[str, Model], held_out: dict[str, Tensor], left_out: list[str], sample: Sample, draws: Draws
+    ) -> Fitted:
+        warnings = list(left_out)
         first = sample.first_rows
         totals = sum_by(torch.stack(list(held_out.values())), sample.subject, len(first))
         by_subject, subject_weights = (
@@ -61,6 +68,11 @@ class Ensemble(Model):
                 spreads.append(share / made.design_effect)
                 own = made.first + torch.arange(share, device=sample.device) * made.count // share
                 flags.append(own >= 0 if fitted.converged is None else fitted.converged[own])
+                # The estimate is the mean of the draws, which diverging replicates would carry away.
+                if len(held_out) > 1 and (~flags[-1]).sum() > MOST_UNCONVERGED * draws.count:
+                    others = {name: scores for name, scores in held_out.items() if name != label}
+                    reason = f"Member {label!r} was left out: too many of its replicates did not converge."
+                    return self._stacked(models, others, [*left_out, reason], sample, draws)
                 warnings += [f"Member {label!r}: {message}" for message in fitted.warnings]
                 if made.kind == "little_bags":
                     warnings.append(f"Member {label!r} is a forest. Its share of the intervals is somewhat too narrow.")

@@ -22,6 +22,7 @@ from .common.trees import linear_features, linear_option
 MOST_CUTS = 255
 LEAST_LEAF_SIZE = 5
 MOST_DEFAULT_WINDOWS = 16
+MANY_STRATA, LEAST_STRATUM = 5, 40
 # The leaves' counts take four bytes each, and as much again while they are joined.
 MOST_LEAF_COUNTS = 2**30
 
@@ -91,14 +92,25 @@ class Forest(Model):
             "leaves_per_tree": len(leaf_counts) / self.trees,
         }
         stumps = f"No tree could split: a half-sample is too small for two leaves of {leaf_size}. Lower 'leaf_size'."
-        return Fitted(hazards, None, [stumps] if len(leaf_counts) == self.trees else [], statistics, tables)
+        warnings = [stumps] if len(leaf_counts) == self.trees else []
+        if not warnings and self.linear != "all" and _rarest_exposed(sample) < 3 * leaf_size:
+            warnings.append(
+                f"An exposure has a level with too few subjects for leaves of {leaf_size}, so its effect is shrunk to "
+                "nothing and its interval is meaningless. Use linear='all', or another model."
+            )
+        return Fitted(hazards, None, warnings, statistics, tables)
 
     def _sizes(self, sample: Sample) -> tuple[int, int, int]:
         """The inputs tried, the leaf size and the number of windows."""
         inputs, subjects, events = len(sample.encoding.predictors), len(sample.first_rows), int(sample.event.sum())
+        if sample.strata >= MANY_STRATA and subjects < LEAST_STRATUM * sample.strata:
+            raise InputError(
+                f"'strata' has {sample.strata:,} levels for {subjects:,} subjects. A forest needs {LEAST_STRATUM} in "
+                "each on average, or their baselines absorb the effects. Use 'cox' or 'anova_gp' for matched sets."
+            )
         if self.inputs_tried and self.inputs_tried > inputs:
             raise InputError(f"'inputs_tried' is {self.inputs_tried}, but there are {inputs} exposures and covariates.")
-        leaf_size = self.leaf_size or max(LEAST_LEAF_SIZE, round(sqrt(subjects)))
+        leaf_size = self.leaf_size or max(LEAST_LEAF_SIZE, min(round(sqrt(subjects)), _rarest_exposed(sample) // 4))
         windows = self.windows or min(MOST_DEFAULT_WINDOWS, max(1, round(0.7 * events**0.25)))
         if self.trees * subjects * min(windows, events) // leaf_size > MOST_LEAF_COUNTS:
             raise InputError(
@@ -106,6 +118,14 @@ class Forest(Model):
                 "Raise 'leaf_size', or lower 'trees' or 'windows'."
             )
         return self.inputs_tried or ceil(sqrt(inputs)), leaf_size, windows
+
+
+def _rarest_exposed(sample: Sample) -> int:
+    """The subjects at the rarest level of any exposure. A half-sample of them must be able to fill a leaf."""
+    encoding, x = sample.encoding, sample.x[sample.first_rows]
+    stepped = [at for at in range(encoding.exposure_width) if not encoding.predictors[encoding.owners[at]].continuous]
+    counts = torch.cat([(x[:, stepped] > 0).sum(0), (x[:, stepped] < 0).sum(0)])
+    return min([len(x), *counts.tolist()])
 
 
 def _importance_table(sample: Sample, increases: np.ndarray, draws: Draws) -> pd.DataFrame:

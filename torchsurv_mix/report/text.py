@@ -39,6 +39,8 @@ def cell(value: object) -> str:
 
 def interval(estimate: float, lower: float, upper: float) -> str:
     """'1.16 (1.05 to 1.26)': two significant digits of the interval's width."""
+    if pd.isna(estimate):
+        return "none"
     if not isfinite(upper - lower) or upper == lower or upper - lower > 1e6:
         return f"{estimate:.3g}" + ("" if pd.isna(lower) else f" ({lower:.3g} to {upper:.3g})")
     digits = min(max(1 - floor(log10(upper - lower)), 2), 8)
@@ -81,7 +83,7 @@ def headline_note(table: pd.DataFrame) -> str:
     note = f"At time {cell(first['time'])}"
     if last.get("start", 0) > 0:
         note += f", given survival to {cell(last['start'])}"
-    note += "." if pd.isna(first["lower"]) else f", with {first['level'] * 100:g}% intervals."
+    note += "." if table["lower"].isna().all() else f", with {first['level'] * 100:g}% intervals."
     if "cause" in table:
         note += f" Hazard and incidence are of cause {first['cause']}; survival is freedom from all causes."
     if first.get("averaging") == "average conditional":

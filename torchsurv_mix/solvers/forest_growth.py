@@ -15,7 +15,8 @@ from ..layers.forest import relative_risk
 from ..layers.proportional import BaselineBuilder, StepBaseline
 from ..layers.scores import Score
 from ..layers.trees import Trees, linear_term
-from ..likelihoods.risk_sets import RiskSets, running_total, sum_by, take
+from ..likelihoods.cox import CoxLikelihood
+from ..likelihoods.risk_sets import RiskSets, running_total, sum_by
 from ..runtime import chunk_size, chunks, progress
 from .linear_cox import LinearCox
 from .log_rank import Moves
@@ -55,27 +56,32 @@ class EventCounts:
         self.window = torch.searchsorted(edges, sample.exit)
         self.events = sum_by(sample.weight * sample.event, self.window, len(edges) + 1)
 
-    def increments(self, weights: Tensor, risk: Tensor) -> Tensor:
-        """[..., rows] to [..., slots]: the jumps of Breslow's curves, which without risks are Nelson and Aalen's."""
-        events = self.sets.over_tied_events(take(weights, self.sets.events))
-        return torch.where(events > 0, events / self.sets.over_rows_at_risk(weights * risk), 0)
+    def _curves(self, weights: Tensor, risk: Tensor) -> tuple[Tensor, Tensor]:
+        """From [draws, rows]: the baseline's jumps under Efron's rule, and the rows' weighted expected events."""
+        likelihood = CoxLikelihood(self.sets, weights)
+        state = likelihood(risk.log().expand_as(weights))
+        return likelihood.increments(state) / state.shift.exp()[:, None], likelihood.expected(state)
 
     def baseline(self, weights: WeightMatrix, slopes: Tensor) -> StepBaseline:
         builder = BaselineBuilder(self.sample, self.sets)
         for draws in chunks(len(weights), chunk_size(len(self.sample), self.sample.device, cpu_scale=4)):
             risk = relative_risk(linear_term(slopes[draws], self.sample.x))
-            builder.add(self.increments(weights[draws], risk), self.events[:0])
+            builder.add(self._curves(weights[draws], risk)[0], self.events[:0])
         return builder.hazards(Score()).baseline
 
     def within(self, rows: Tensor, risk: Tensor) -> Tensor:
         """[rows in the mask, 2 windows], with the curve of those rows alone."""
         sample, sets, index = self.sample, self.sets, rows.nonzero()[:, 0]
-        totals = running_total(self.increments(sample.weight * rows, risk))
+        increments, whole = self._curves((sample.weight * rows)[None], risk)
+        totals = running_total(increments[0])
         reached = totals[self.positions][sample.stratum[index]].minimum(totals[sets.leave[index], None])
         if sets.enter is not None:
             reached.clamp_(min=totals[sets.enter[index], None])
         observed = one_hot(self.window[index], len(self.events)) * sample.event[index, None]
-        return torch.cat([observed.float(), (reached.diff() * risk[index, None]).float()], 1)
+        expected = reached.diff() * risk[index, None]
+        # An event that is tied with others is at risk for only part of their jump.
+        expected -= observed * (expected.sum(1) - (whole[0] / sample.weight)[index])[:, None]
+        return torch.cat([observed.float(), expected.float()], 1)
 
 
 class LinearSlopes:

@@ -169,15 +169,16 @@ class LinearPiecewise:
         The events' sampling error is gamma in a simple sample, and otherwise comes from replicate weights.
         """
         sample, likelihood, seed = self.sample, self.likelihood, weights.draws.seed
-        events, totals = [], []
+        events, totals, span = [], [], likelihood.edges[-1]
+        time = (likelihood.real_time / span).float()
         for draws in progress(
             chunks(len(parameters), chunk_size(likelihood.time.numel(), sample.device, cpu_scale=4)),
             "Drawing baselines",
         ):
             chunk = self.weights if sample.design.simple else weights[draws]
-            at_risk = self.rough_at_risk if sample.design.simple else likelihood.time * chunk[:, None]
+            at_risk = time if sample.design.simple else time * chunk[:, None].float()
             events.append(likelihood.cell_events(chunk).expand(draws.stop - draws.start, -1, -1))
-            totals.append(self._risks(parameters[draws], at_risk)[1])
+            totals.append(self._risks(parameters[draws], at_risk)[1] * span)
         drawn = gamma(seed, 2, torch.cat(events)) if sample.design.simple else torch.cat(events)
         return smooth_log_rates(self.cell_events[0].T, drawn.mT, torch.cat(totals).mT, seed, temper).contiguous()
 

@@ -47,7 +47,7 @@ def smooth_log_rates(events: Tensor, drawn_events: Tensor, at_risk: Tensor, seed
 
     shift = (at_risk / usual).log()
     level = shift.gather(-1, usual.argmax(-1)[None, :, None].expand(len(shift), -1, -1))
-    shift = torch.where(usual > 2 * TINY, shift - level, 0.0).clamp(-3, 3)
+    shift = torch.where(usual > 1e-200, shift - level, 0.0).clamp(-3, 3)
     # A cell's drawn events vary with its own count, which is zero in many cells of a sparse stratum.
     noise = temper * (drawn_events - events) - expected[best] * shift
     noise += normal(seed, 5, (*noise.shape[:2], roots.shape[1]), events.device) @ roots[best]

@@ -41,10 +41,10 @@ class Kind(NamedTuple):
 # The shared spread lets a cohort that shows one departure from linearity expect more, and the reverse.
 KINDS = {
     "linear": Kind(0.7, 1.0, 0.0, 0.18),
-    "smooth": Kind(-1.0, 1.0, 1.5, 0.18),
-    "rough": Kind(-3.5, 1.0, 1.5, 0.25),
-    "time_varying": Kind(-2.5, 1.0, 1.5, 0.25),
-    "pair": Kind(-3.0, 1.0, 1.5, 0.2),
+    "smooth": Kind(-0.5, 1.0, 2.5, 0.17),
+    "rough": Kind(-2.5, 1.0, 2.5, 0.17),
+    "time_varying": Kind(-1.5, 1.5, 2.5, 0.17),
+    "pair": Kind(-3.5, 1.0, 1.5, 0.2),
     "joint_linear": Kind(0.0, 0.0, 0.0, 0.1),
     "joint_smooth": Kind(-3.0, 0.0, 1.5, 0.15),
     "covariate": Kind(0.0, 1.0, 0.0, 0.15),

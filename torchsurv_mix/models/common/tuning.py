@@ -13,7 +13,7 @@ from ...options import OneOf, Whole, option
 
 
 def folds_option(default: int) -> Any:
-    return option(default, Whole(2, 100), "cross-validation folds, of subjects or clusters")
+    return option(default, Whole(2, 100), "cross-validation folds, of subjects or clusters; at most one for each")
 
 
 def rule_option() -> Any:
@@ -24,6 +24,7 @@ def rule_option() -> Any:
 
 def with_folds(sample: Sample, weight: Tensor, folds: int, seed: int) -> Tensor:
     """[1 + folds, rows]: `weight`, then the same less each fold. The split is not that of `seed`'s own folds."""
+    folds = min(folds, sample.design.units)
     counted = replace(sample, event=sample.event * (weight > 0))
     left_out = WeightMatrix(counted, Draws("fold", folds, seed ^ 1)).folds()
     return (left_out != torch.arange(-1, folds, device=sample.device)[:, None]) * weight
