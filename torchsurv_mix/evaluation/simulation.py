@@ -40,7 +40,9 @@ class Scenario(Options):
     threshold: float = _size("a step in two active exposures")
     interaction: float = _size("a joint effect of two active exposures")
     index: float = _size("a convex effect of a weighted sum of all exposures")
-    non_proportional: float = option(0.0, Number(0, 1), "one active exposure's effect on the log Weibull shape; others have some")
+    non_proportional: float = option(
+        0.0, Number(0, 1), "one active exposure's effect on the log Weibull shape; others have some"
+    )
     confounding: float = option(0.0, Number(0, 0.95), "correlation of the covariate `confounder` with each exposure")
     risk: float = option(0.5, Number(1e-4, 0.999), "the chance of an event by time 5 when all terms are zero")
     censoring: float = option(0.35, Number(0, 0.99), "the chance of being lost by time 5; follow-up ends at 10")
