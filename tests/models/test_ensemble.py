@@ -48,7 +48,11 @@ def test_a_member_that_refuses_the_data_is_left_out(frame):
     with pytest.warns(tsm.FitWarning, match="Member 'cox' was left out.*collinear|too narrow") as caught:
         fit = tsm.fit(cohort, "ensemble", 20, models={"cox": {}, "forest": {"trees": 20}}, folds=2)
     assert fit.table("stacking").model.tolist() == ["forest"]
-    assert sum("was left out" in str(warning.message) for warning in caught) == 2
+    assert [str(warning.message)[:15] for warning in caught] == [
+        "Member 'cox' wa",
+        "Member 'forest'",
+        "Intervals from ",
+    ]
 
 
 @pytest.mark.filterwarnings("ignore::torchsurv_mix.errors.FitWarning")
@@ -67,7 +71,7 @@ def test_it_needs_two_other_models(frame, models):
 
 
 def test_diverging_replicates_do_not_carry_the_estimate_away():
-    frame = mixed_frame(30).assign(event=lambda f: f.event * (f.a.rank() > 24))
+    frame = mixed_frame(30).assign(event=lambda f: f.event * (f.a.rank() > 22))
     with pytest.warns(tsm.FitWarning, match="'cox' was left out: too many of its replicates"):
         fit = tsm.fit(cohort_of(frame, covariates=[]), "ensemble", models={"cox": {}, "gp": {"steps": 5}}, folds=3)
     assert fit.hazard_ratio().estimate[0] < 100
