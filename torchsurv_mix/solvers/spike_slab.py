@@ -15,7 +15,7 @@ PRECISIONS = SCALES**-2
 SWAP_PARTNERS, LEAST_OVERLAP = 3, 0.25
 # The included columns are drawn together in this share of the passes, while there are at most this many.
 JOINT_SHARE, MOST_JOINT = 0.2, 200
-KIND_UPDATES = 2
+KIND_UPDATES = 6
 
 
 class State(NamedTuple):
@@ -132,9 +132,13 @@ def _redraw(
 @njit(cache=True, fastmath=True, inline="always")
 def _pick(weights: np.ndarray, uniform: float) -> int:
     """A state, from its log weights, which are overwritten."""
-    top, total = weights[0], 0.0
-    for state in range(1, STATES):
+    top, total = weights[1], 0.0
+    for state in range(2, STATES):
         top = max(top, weights[state])
+    # Most terms are plainly out, and a bound on the slab's weight then settles it with one exponential.
+    if top < weights[0] and uniform * (1 + (STATES - 1) * np.exp(top - weights[0])) < 1:
+        return 0
+    top = max(top, weights[0])
     for state in range(STATES):
         if weights[state] > top - 16:
             total += np.exp(weights[state] - top)
