@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 import torch
 from scipy.linalg import cho_solve, solve_triangular
-from scipy.sparse import block_diag
+from scipy.sparse import block_diag, coo_array
 from torch import Tensor
 
 from .spike_slab import State, first_state, prepare, run_chains
@@ -74,7 +74,7 @@ class SparseChains:
         vectors = [np.linalg.eigh(left[a:b, a:b])[1] for a, b in pairwise(starts)]
         # Signs are fixed so that a change of units or device does not change the random path.
         signed = [v * np.sign(v[np.abs(v).argmax(0), np.arange(len(v))]) for v in vectors]
-        self.rotation = block_diag(signed, format="csr")
+        self.rotation = block_diag([coo_array(block) for block in signed], format="csr")
         self.quadratic = prepare(self.rotation.T @ (self.rotation.T @ left).T, starts)
         self.rotated_pull = self.rotation.T @ (self.pull[fixed:] - full[fixed:, :fixed] @ self.fixed_mean)
         self.state.coefficients[:] = (self.rotation.T @ self.current[:, fixed:].T).T
