@@ -22,7 +22,7 @@ from ..likelihoods.probit import PersonPeriods, person_periods
 from ..likelihoods.risk_sets import RiskSets
 from ..options import Number, OneOf, Whole, option
 from ..solvers.linear_piecewise import linear_fit
-from .common.base import Fitted, bins_option
+from .common.base import Fitted, bins_option, partial_bins_option
 from .common.sampling import SamplerModel, max_sweeps_option, thin_option, warmup_option
 from .common.trees import linear_features, linear_option
 
@@ -63,9 +63,7 @@ class Bart(SamplerModel):
     )
     linear: str = linear_option()
     bins: int | list[float] | None = bins_option()
-    partial_bins: str = option(
-        "share", OneOf("share", "whole"), "whether part of a bin survived counts by its share, or in full"
-    )
+    partial_bins: str = partial_bins_option()
 
     def fit(self, sample: Sample, weights: WeightMatrix) -> Fitted:
         from ..solvers.bart_chains import BartChains, split_chances, straight_lines

@@ -20,12 +20,12 @@ from ..layers.kernel_machine import KernelMachineScore
 from ..likelihoods.discrete import DiscreteLikelihood
 from ..likelihoods.piecewise import PiecewiseLikelihood
 from ..likelihoods.risk_sets import RiskSets
-from ..options import Number, OneOf, Whole, option
+from ..options import Number, Whole, option
 from ..solvers.kernel_chains import Draw, KernelChains
 from ..solvers.kernel_prior import KernelPrior
 from ..solvers.linear_piecewise import linear_fit
 from ..solvers.probit_regression import ProbitRegression
-from .common.base import Fitted, bins_option
+from .common.base import Fitted, bins_option, partial_bins_option
 from .common.linear_terms import check_identified
 from .common.sampling import SamplerModel, max_sweeps_option, thin_option, warmup_option
 from .common.terms import column_list
@@ -60,9 +60,7 @@ class KernelMachine(SamplerModel):
         100.0, Number(1e-2, 1e6), "the longest squared length scale; its prior is uniform up to this"
     )
     bins: int | list[float] | None = bins_option()
-    partial_bins: str = option(
-        "share", OneOf("share", "whole"), "a partly observed bin counts by its share, or whole as in textbooks"
-    )
+    partial_bins: str = partial_bins_option()
 
     def fit(self, sample: Sample, weights: WeightMatrix) -> Fitted:
         encoding, seed = sample.encoding, weights.draws.seed

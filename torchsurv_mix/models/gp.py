@@ -16,7 +16,7 @@ from ..likelihoods.piecewise import PiecewiseLikelihood
 from ..likelihoods.risk_sets import RiskSets
 from ..options import Number, Whole, option
 from ..solvers.linear_piecewise import COVARIATE_PRECISION, LinearPiecewise, linear_fit
-from .common.base import Fitted, Model, bins_option
+from .common.base import Fitted, Model, bins_option, time_degree_option
 from .common.linear_terms import check_identified
 
 
@@ -36,7 +36,7 @@ class GaussianProcess(Model):
     batch_size: int = option(4096, Whole(1, 2**31), "the most rows in a minibatch")
     learning_rate: float = option(0.25, Number(1e-8, 10), "Adam's first step size for the kernel's log scales")
     bins: int | list[float] | None = bins_option()
-    time_degree: int = option(1, Whole(0, 10), "degree of the polynomial by which effects change over the bins")
+    time_degree: int = time_degree_option()
 
     def fit(self, sample: Sample, weights: WeightMatrix) -> Fitted:
         width, seed = sample.encoding.exposure_width, weights.draws.seed

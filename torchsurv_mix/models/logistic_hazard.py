@@ -14,12 +14,11 @@ from ..layers.scores import LinearScore
 from ..layers.stacked_mlp import StackedMLP
 from ..likelihoods.discrete import DiscreteLikelihood
 from ..likelihoods.risk_sets import RiskSets, by_row, take
-from ..options import OneOf, Whole, option
 from ..runtime import chunk_size, chunks, progress
 from ..solvers.newton import invert, maximise, refit, unobserved
 from ..solvers.pooled_logistic import PooledLogistic, check_intercepts, crude_intercepts
 from ..solvers.sandwich import gradient_covariance
-from .common.base import Fitted, bins_option
+from .common.base import Fitted, bins_option, partial_bins_option, time_degree_option
 from .common.linear_terms import check_identified, coefficient_table, divergence_warnings
 from .common.network import NetworkModel
 
@@ -53,10 +52,8 @@ class LogisticHazard(NetworkModel):
     linear_draws = 400
 
     bins: int | list[float] | None = bins_option()
-    partial_bins: str = option(
-        "share", OneOf("share", "whole"), "a partly observed bin counts by its share, or whole as in textbooks"
-    )
-    time_degree: int = option(1, Whole(0, 10), "degree of the polynomial by which effects change over the bins")
+    partial_bins: str = partial_bins_option()
+    time_degree: int = time_degree_option()
 
     def __post_init__(self) -> None:
         super().__post_init__()

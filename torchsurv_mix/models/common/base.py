@@ -11,11 +11,20 @@ from ...data.draws import Draws, Kind, WeightMatrix
 from ...data.sample import Sample
 from ...errors import InputError
 from ...layers.hazards import Hazards
-from ...options import Options, count_or_times, option
+from ...options import OneOf, Options, Whole, count_or_times, option
 
 
 def bins_option() -> Any:
     return option(None, count_or_times, "a number of bins at event-time quantiles, or the times between bins")
+
+
+def partial_bins_option() -> Any:
+    meaning = "a partly observed bin counts by its share, or whole as in textbooks"
+    return option("share", OneOf("share", "whole"), meaning)
+
+
+def time_degree_option() -> Any:
+    return option(1, Whole(0, 10), "degree of the polynomial by which effects change over the bins")
 
 
 @dataclass
