@@ -17,11 +17,10 @@ from ..layers.binned import BinnedHazards
 from ..layers.tree_sum import TreeSum
 from ..layers.trees import InputBins, Trees
 from ..likelihoods.discrete import DiscreteLikelihood
-from ..likelihoods.piecewise import PiecewiseLikelihood
 from ..likelihoods.probit import PersonPeriods, person_periods
 from ..likelihoods.risk_sets import RiskSets
 from ..options import Number, OneOf, Whole, option
-from ..solvers.linear_piecewise import linear_fit
+from ..solvers.linear_piecewise import largest_design_effect
 from .common.base import Fitted, bins_option, partial_bins_option
 from .common.sampling import SamplerModel, max_sweeps_option, thin_option, warmup_option
 from .common.trees import linear_features, linear_option
@@ -138,13 +137,9 @@ class Bart(SamplerModel):
 
 def _design_effect(sample: Sample, edges: Tensor) -> float:
     """The largest of a linear model's exposures and rate, plus the noise of rounding weights to whole copies."""
-    if sample.design.simple:
-        return 1.0
-    linear, slopes = linear_fit(PiecewiseLikelihood(sample, edges), 1.0)
     weight = sample.weight[sample.event > 0]
     rounding = float((weight.frac() * (1 - weight.frac())).sum() / weight.sum())
-    exposures = float(linear.design_effects(slopes)[: sample.encoding.exposure_width].max())
-    return max(exposures, linear.rate_design_effect(slopes), 1.0) + rounding
+    return largest_design_effect(sample, edges) + rounding
 
 
 def _hazards(draws: list["Draw"], bins: InputBins, edges: Tensor) -> BinnedHazards:

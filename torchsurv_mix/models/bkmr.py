@@ -18,12 +18,11 @@ from ..errors import InputError
 from ..layers.binned import BinnedHazards
 from ..layers.kernel_machine import KernelMachineScore
 from ..likelihoods.discrete import DiscreteLikelihood
-from ..likelihoods.piecewise import PiecewiseLikelihood
 from ..likelihoods.risk_sets import RiskSets
 from ..options import Number, Whole, option
 from ..solvers.kernel_chains import Draw, KernelChains
 from ..solvers.kernel_prior import KernelPrior
-from ..solvers.linear_piecewise import linear_fit
+from ..solvers.linear_piecewise import largest_design_effect
 from ..solvers.probit_regression import ProbitRegression
 from .common.base import Fitted, bins_option, partial_bins_option
 from .common.linear_terms import check_identified
@@ -72,7 +71,10 @@ class KernelMachine(SamplerModel):
         edges = bin_edges(sample, self.bins)
         period, times = self._periods(bin_positions(edges, sample))
         model = ProbitRegression(
-            sample, DiscreteLikelihood(sample, edges, self.partial_bins), period, _temper(sample, edges)
+            sample,
+            DiscreteLikelihood(sample, edges, self.partial_bins),
+            period,
+            1 / largest_design_effect(sample, edges),
         )
         knots = landmarks(sample.x[:, : encoding.exposure_width], self.knots, seed)
         prior = KernelPrior(self._group_numbers(encoding), _affinity(sample), self.longest, self.kernel_variance)
@@ -123,18 +125,6 @@ def _affinity(sample: Sample) -> np.ndarray:
     firsts = [encoding.owners.index(index) for index in range(len(encoding.exposures))]
     squared = torch.corrcoef(sample.x[:, firsts].T).square().reshape(len(firsts), -1).cpu().numpy()
     return (0.05 + squared) * (1 - np.eye(len(firsts)))
-
-
-def _temper(sample: Sample, edges: Tensor) -> float:
-    """One over the largest design effect, among the exposures' slopes and the overall rate."""
-    if sample.design.simple:
-        return 1.0
-    linear, slopes = linear_fit(PiecewiseLikelihood(sample, edges), exposure_precision=1.0)
-    return 1 / max(
-        float(linear.design_effects(slopes)[: sample.encoding.exposure_width].max()),
-        linear.rate_design_effect(slopes),
-        1.0,
-    )
 
 
 MODEL = KernelMachine

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..data.draws import WeightMatrix, gamma
+from ..data.sample import Sample
 from ..likelihoods.cox import TINY
 from ..likelihoods.piecewise import PiecewiseLikelihood
 from ..likelihoods.risk_sets import by_row
@@ -191,3 +192,12 @@ def linear_fit(likelihood: PiecewiseLikelihood, exposure_precision: float) -> tu
     constant = sample.x.new_ones(1, likelihood.bins)
     objective = LinearPiecewise(likelihood, sample.x.T, torch.zeros_like(precision).long(), constant, precision)
     return objective, maximise(objective, torch.zeros_like(precision)[None], tolerance=1e-5).parameters
+
+
+def largest_design_effect(sample: Sample, edges: Tensor) -> float:
+    """The largest among the exposures' straight slopes and the overall rate, and at least one."""
+    if sample.design.simple:
+        return 1.0
+    linear, slopes = linear_fit(PiecewiseLikelihood(sample, edges), exposure_precision=1.0)
+    exposures = float(linear.design_effects(slopes)[: sample.encoding.exposure_width].max())
+    return max(exposures, linear.rate_design_effect(slopes), 1.0)
