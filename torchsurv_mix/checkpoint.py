@@ -32,7 +32,8 @@ FORMAT_VERSION = 1
 def save(fit: Fit, path: Path) -> Path:
     analysis = fit.analysis
     if analysis.adjusted and analysis.weights is not None:
-        for headline in (fit.hazard_ratio, fit.survival_difference, fit.exposure_response):
+        difference = fit.incidence_difference if analysis.hazards.subdistribution else fit.survival_difference
+        for headline in (fit.hazard_ratio, difference, fit.exposure_response):
             # A default contrast that does not exist, as with coinciding quartiles, must not lose the fit.
             with suppress(InputError):
                 headline()

@@ -14,7 +14,6 @@ from .errors import InputError, warn, whole_number
 from .inference.analysis import Analysis
 from .inference.intervals import draws_needed
 from .inference.reference import Reference, first_row_exposures
-from .layers.hazards import CauseSpecificHazards
 from .models.common.base import Fitted, Model
 from .models.registry import DEFAULT_MODEL, model_class
 from .results import Fit
@@ -81,13 +80,7 @@ def fit_draws(cohort: Cohort, name: str, model: Model, weights: WeightMatrix) ->
     """Fit every row of a weight matrix, for every cause."""
     sample = weights.sample
     with torch.no_grad():
-        if len(cohort.causes) == 1:
-            fitted = model.fit(sample, weights)
-        else:
-            by_cause = {
-                cause: model.fit(sample.for_cause(code), weights) for code, cause in enumerate(cohort.causes, 1)
-            }
-            fitted = _joined(by_cause)
+        fitted = model.fit_causes(sample, weights, cohort.causes)
     exposures = first_row_exposures(cohort, sample)
     reference = Reference.of(sample, exposures)
 
@@ -137,32 +130,6 @@ def _described(
     if failed:
         tables["unconverged"] = pd.DataFrame({"draw": failed})
     return Fit(name, asdict(model), analysis, statistics, warnings, tables)
-
-
-def _joined(by_cause: dict[str, Fitted]) -> Fitted:
-    fits = list(by_cause.values())
-    made = [fitted.draws for fitted in fits if fitted.draws]
-    if len({draws.count for draws in made}) > 1:
-        raise KeyboardInterrupt  # Only an interrupt leaves the causes with unequal draws.
-    flags = [fitted.converged for fitted in fits if fitted.converged is not None]
-
-    def more() -> Fitted:
-        return _joined({cause: fitted.more() for cause, fitted in by_cause.items() if fitted.more})
-
-    return Fitted(
-        CauseSpecificHazards([fitted.hazards for fitted in fits]),
-        torch.stack(flags).all(0) if flags else None,
-        [f"Cause {cause!r}: {message}" for cause, fitted in by_cause.items() for message in fitted.warnings],
-        {f"{key}[{cause}]": value for cause, fitted in by_cause.items() for key, value in fitted.statistics.items()},
-        {
-            name: pd.concat(
-                [fitted.tables[name].assign(cause=cause) for cause, fitted in by_cause.items()], ignore_index=True
-            )
-            for name in fits[0].tables
-        },
-        max(made, key=lambda draws: draws.design_effect, default=None),
-        more if all(fitted.more for fitted in fits) else None,
-    )
 
 
 def _correlations(sample: Sample, values: np.ndarray) -> pd.DataFrame:

@@ -27,8 +27,10 @@ def contrast_table(
 ) -> pd.DataFrame:
     """The headline: hazard ratios, survival differences and, with several causes, incidence differences."""
     shared |= {"low": low, "high": high}
-    parts = [fit.hazard_ratio(cause=cause, **shared), fit.survival_difference(start=start, **shared)]
-    if len(fit.analysis.causes) > 1:
+    parts, subdistribution = [fit.hazard_ratio(cause=cause, **shared)], fit.analysis.hazards.subdistribution
+    if not subdistribution:
+        parts.append(fit.survival_difference(start=start, **shared))
+    if len(fit.analysis.causes) > 1 or subdistribution:
         parts.append(fit.incidence_difference(start=start, cause=cause, **shared))
     return pd.concat(parts, ignore_index=True)
 

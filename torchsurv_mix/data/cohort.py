@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,9 @@ from . import columns
 from .encoding import modelled_numbers
 from .outcome import check_subject_rows, event_codes, follow_up
 from .roles import Roles
+
+if TYPE_CHECKING:
+    from .history import History
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -31,6 +34,7 @@ class Cohort:
     design_stratum: np.ndarray
     weight: np.ndarray
     left_out: dict[tuple[str, str], np.ndarray]
+    history: "History | None" = None
 
     @classmethod
     def from_frame(
@@ -39,6 +43,7 @@ class Cohort:
         time: str | None = None,
         event: str | None = None,
         exposures: Sequence[str] | None = None,
+        history: pd.DataFrame | None = None,
         **keywords: Any,
     ) -> "Cohort":
         """Check a table and say which column is what.
@@ -58,8 +63,17 @@ class Cohort:
             design_strata: survey strata, within which clusters are nested.
             causes: the event values to model. Others pool into the cause `other`.
             censored: the event values that mean censored. `None` or "" in it is the empty cell.
+            history: a long table of measurements, with the `id` column. An exposure may be one of its columns.
+            history_time: its column that says when each measurement was made.
         """
         roles = Roles.from_keywords({"time": time, "event": event, "exposures": exposures, **keywords})
+        measured = None
+        if history is not None:
+            from .history import join_history
+
+            frame, measured = join_history(frame, history, roles)
+        elif roles.history_time:
+            raise InputError("'history_time' needs 'history', the table of measurements.")
         used = {name: columns.column(frame, name) for name in roles.columns}
         if not len(frame):
             raise InputError("The table has no rows.")
@@ -93,6 +107,7 @@ class Cohort:
             for name, groups in ((roles.cluster, cluster), (roles.design_strata, design_stratum)):
                 if name:
                     _refuse_change_within_subject(used[name], groups, subject)
+        left_out |= measured.left_out if measured else {}
         left_out = {reason: mask for reason, mask in left_out.items() if mask.any()}
         return cls(
             roles,
@@ -108,6 +123,7 @@ class Cohort:
             design_stratum,
             weight,
             left_out,
+            measured,
         )
 
     def __len__(self) -> int:

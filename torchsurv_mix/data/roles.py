@@ -6,7 +6,7 @@ from typing import Any
 
 from ..errors import InputError, listing, unknown
 
-SINGLE = ("time", "event", "entry", "id", "strata", "weights", "cluster", "design_strata")
+SINGLE = ("time", "event", "entry", "id", "strata", "weights", "cluster", "design_strata", "history_time")
 
 
 def as_list(value: Any) -> list[Any]:
@@ -31,6 +31,7 @@ class Roles:
     design_strata: str | None = None
     causes: list[Any] | None = None
     censored: list[Any] | None = None
+    history_time: str | None = None
 
     @classmethod
     def from_keywords(cls, keywords: dict[str, Any]) -> "Roles":
@@ -79,4 +80,6 @@ class Roles:
 
     @property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys([*filter(None, (getattr(self, role) for role in SINGLE)), *self.predictors]))
+        """The columns of the subjects' table."""
+        single = (getattr(self, role) for role in SINGLE if role != "history_time")
+        return list(dict.fromkeys([*filter(None, single), *self.predictors]))

@@ -23,7 +23,8 @@ from ..inference.grids import End
 from ..models.common.choices import configured, model_choices
 from ..models.common.cross_fitting import MOST_FOLDS, cross_fit, shared_folds
 from ..outputs import contrast_table, has_joint_response
-from ..results import Exposures, Fit
+from ..results import Fit
+from ..results.base import Exposures
 from ..runtime import progress
 from .metrics import Metrics
 from .scores import Score

@@ -18,7 +18,16 @@ from ..layers.hazards import CauseSpecificHazards, Hazards
 from ..likelihoods.risk_sets import take
 from .grids import Grids
 from .intervals import summarise
-from .measures import MOST_STEPS, Incidence, LogHazard, Measure, Risk
+from .measures import (
+    MOST_STEPS,
+    Incidence,
+    LogHazard,
+    Measure,
+    RestrictedMean,
+    Risk,
+    SubdistributionIncidence,
+    Survival,
+)
 from .population import Population
 from .reference import Reference
 
@@ -91,7 +100,14 @@ class Analysis:
         cause: object = None,
         most_steps: int = MOST_STEPS,
     ) -> Measure:
-        if kind is Incidence and len(self.causes) == 1:
+        if self.hazards.subdistribution and kind in (Survival, RestrictedMean):
+            raise InputError(
+                "Subdistribution hazards give a cause's incidence, not overall survival. "
+                "Ask for the incidence, or fit cause-specific hazards with another model."
+            )
+        if kind is Incidence and self.hazards.subdistribution:
+            kind = SubdistributionIncidence
+        elif kind is Incidence and len(self.causes) == 1:
             kind = Risk
         begin = one_time(start, self.reference.start, "start")
         return kind(

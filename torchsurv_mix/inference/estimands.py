@@ -106,7 +106,7 @@ def contrast(question: Question, estimand: str, exposures: Sequence[str] | None,
 
 def _curve(question: Question, labels: dict[str, Any], settings: np.ndarray, against: np.ndarray) -> pd.DataFrame:
     """Survival, or a cause's incidence, at each setting, and its hazard ratio `against` another."""
-    analysis, by_cause = question.analysis, question.cause is not None
+    analysis, by_cause = question.analysis, question.cause is not None or question.analysis.hazards.subdistribution
     measure = question.measure(Incidence if by_cause else Survival)
     means, subjects = analysis.averaged(measure, settings, question.population)
     both = np.concatenate([settings, np.broadcast_to(against, settings.shape)])

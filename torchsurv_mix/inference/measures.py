@@ -94,6 +94,13 @@ class Incidence(Measure):
         return pad(drop * share, (1, 0)).cumsum_(-1)[..., self.places]
 
 
+class SubdistributionIncidence(Measure):
+    """The chance of one cause, from its subdistribution hazard."""
+
+    def __call__(self, profiles: Profiles, draws: slice) -> Tensor:
+        return -torch.expm1(-self.since_start(profiles, self.times, draws)[..., self.cause])
+
+
 class RestrictedMean(Measure):
     """The time spent free of events from `start` on, by Gauss-Legendre quadrature between the knots."""
 

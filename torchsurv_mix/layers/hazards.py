@@ -37,6 +37,11 @@ class Hazards(Part):
         """Whether the exposures' hazard ratios are the same for all covariates and strata."""
         return False
 
+    @property
+    def subdistribution(self) -> bool:
+        """Whether these are subdistribution hazards, which give a cause's incidence but no survival."""
+        return False
+
 
 class CauseSpecificHazards(Hazards):
     """One single-cause model for each cause, on a shared draw axis."""
@@ -67,3 +72,7 @@ class CauseSpecificHazards(Hazards):
     @property
     def separable(self) -> bool:
         return all(cause.separable for cause in self.by_cause)
+
+    @property
+    def subdistribution(self) -> bool:
+        return self.by_cause[0].subdistribution

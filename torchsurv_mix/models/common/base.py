@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import pandas as pd
+import torch
 from torch import Tensor
 
 from ...data.draws import Draws, Kind, WeightMatrix
 from ...data.sample import Sample
 from ...errors import InputError
-from ...layers.hazards import Hazards
+from ...layers.hazards import CauseSpecificHazards, Hazards
 from ...options import OneOf, Options, Whole, count_or_times, option
 
 
@@ -64,3 +65,36 @@ class Model(Options):
     def fit(self, sample: Sample, weights: WeightMatrix) -> Fitted:
         """Fit every draw for one cause: `sample.event` is 0 or 1."""
         raise NotImplementedError
+
+    def fit_causes(self, sample: Sample, weights: WeightMatrix, causes: list[str]) -> Fitted:
+        """Fit each cause in turn, with the others as censoring. A model that fits them jointly overrides this."""
+        if len(causes) == 1:
+            return self.fit(sample, weights)
+        return joined({cause: self.fit(sample.for_cause(code), weights) for code, cause in enumerate(causes, 1)})
+
+
+def joined(by_cause: dict[str, Fitted]) -> Fitted:
+    """One fit from those of the single causes."""
+    fits = list(by_cause.values())
+    made = [fitted.draws for fitted in fits if fitted.draws]
+    if len({draws.count for draws in made}) > 1:
+        raise KeyboardInterrupt  # Only an interrupt leaves the causes with unequal draws.
+    flags = [fitted.converged for fitted in fits if fitted.converged is not None]
+
+    def more() -> Fitted:
+        return joined({cause: fitted.more() for cause, fitted in by_cause.items() if fitted.more})
+
+    return Fitted(
+        CauseSpecificHazards([fitted.hazards for fitted in fits]),
+        torch.stack(flags).all(0) if flags else None,
+        [f"Cause {cause!r}: {message}" for cause, fitted in by_cause.items() for message in fitted.warnings],
+        {f"{key}[{cause}]": value for cause, fitted in by_cause.items() for key, value in fitted.statistics.items()},
+        {
+            name: pd.concat(
+                [fitted.tables[name].assign(cause=cause) for cause, fitted in by_cause.items()], ignore_index=True
+            )
+            for name in fits[0].tables
+        },
+        max(made, key=lambda draws: draws.design_effect, default=None),
+        more if all(fitted.more for fitted in fits) else None,
+    )

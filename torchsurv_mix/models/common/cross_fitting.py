@@ -5,9 +5,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from ...data.design import Design
 from ...data.draws import FULL_FIT_FIRST, Draws, WeightMatrix
 from ...data.encoding import Encoding
-from ...data.sample import Design, Sample
+from ...data.sample import Sample
 from ...errors import InputError, whole_number
 from ...layers.hazards import CauseSpecificHazards, Hazards
 from ...layers.proportional import MOST_KNOTS

@@ -1,0 +1,92 @@
+"""A fit's curves and surfaces along the exposures."""
+
+from typing import Any
+
+import pandas as pd
+
+from ..inference import dependence, estimands
+from ..inference.estimands import Question
+from .base import Exposures, FitState, Frame
+
+
+class Curves(FitState):
+    def exposure_response(
+        self,
+        exposure: Exposures = None,
+        values: Any = None,
+        time: float | None = None,
+        *,
+        start: float | None = None,
+        cause: object = None,
+        population: Frame = None,
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """Survival along each exposure, or with `cause` its incidence, and the hazard ratio against the median."""
+        question = Question(self.analysis, time, start, cause, population, level)
+        names = [self.analysis.encoding.exposures[index].name for index in self.analysis.grids.indices(exposure)]
+        curves = [self._answer(estimands.exposure_response, question, name, values) for name in names]
+        return pd.concat(curves, ignore_index=True)
+
+    def interaction(
+        self,
+        exposure: str,
+        by: str,
+        time: float | None = None,
+        *,
+        values: Any = None,
+        start: float | None = None,
+        cause: object = None,
+        population: Frame = None,
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """The curve of `exposure` at the 0.25, 0.5 and 0.75 quantiles of `by`."""
+        question = Question(self.analysis, time, start, cause, population, level)
+        return self._answer(estimands.interaction, question, exposure, by, values)
+
+    def surface(
+        self,
+        exposure: str,
+        by: str,
+        time: float | None = None,
+        *,
+        values: Any = None,
+        by_values: Any = None,
+        start: float | None = None,
+        cause: object = None,
+        population: Frame = None,
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """Survival over a grid of two exposures, and the hazard ratio against both medians."""
+        question = Question(self.analysis, time, start, cause, population, level)
+        return self._answer(estimands.surface, question, exposure, by, values, by_values)
+
+    def joint_response(
+        self,
+        exposures: Exposures = None,
+        quantiles: Any = None,
+        time: float | None = None,
+        *,
+        start: float | None = None,
+        cause: object = None,
+        population: Frame = None,
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """Survival with all the exposures at one quantile, and the hazard ratio against their medians."""
+        question = Question(self.analysis, time, start, cause, population, level)
+        return self._answer(estimands.joint_response, question, exposures, quantiles)
+
+    def partial_dependence(
+        self,
+        column: str,
+        values: Any = None,
+        time: float | None = None,
+        *,
+        start: float | None = None,
+        cause: object = None,
+        population: Frame = None,
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """Survival with one exposure or covariate set for everyone, and the rest as observed."""
+        return dependence.partial_dependence(
+            Question(self.analysis, time, start, cause, population, level), column, values
+        )
