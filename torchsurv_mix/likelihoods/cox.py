@@ -7,7 +7,7 @@ from math import log
 import torch
 from torch import Tensor
 
-from .risk_sets import RiskSets, running_total, take
+from .risk_sets import RiskSets, aligned, running_total, take
 
 TINY = 1e-300
 
@@ -32,7 +32,7 @@ class CoxLikelihood:
     """
 
     def __init__(self, risk_sets: RiskSets, weights: Tensor, ties: str = "efron") -> None:
-        self.sets, self.weights = risk_sets, weights
+        self.sets, self.weights = risk_sets.under(weights), weights
         self.event_weights = self.mass = take(weights, risk_sets.events)
         self.fraction: Tensor | None = None
         if ties == "efron" and risk_sets.has_ties:
@@ -75,14 +75,14 @@ class CoxLikelihood:
         if self.fraction is None:
             return sums
         tied = self.sets.at_events(self.sets.over_tied_events(take(values, self.sets.events)))
-        return sums.sub_(tied.mul_(_aligned(self.fraction, tied)))
+        return sums.sub_(tied.mul_(aligned(self.fraction, tied)))
 
     def _accumulated(self, jumps: Tensor) -> Tensor:
         """[draws, ..., events] to [draws, ..., rows]: the adjoint of `_denominators`."""
         sums = self.sets.over_slots_at_risk(self.sets.over_tied_events(jumps))
         if self.fraction is None:
             return sums
-        spared = self.sets.at_events(self.sets.over_tied_events(jumps * _aligned(self.fraction, jumps)))
+        spared = self.sets.at_events(self.sets.over_tied_events(jumps * aligned(self.fraction, jumps)))
         return sums.scatter_add_(-1, self.sets.events.expand_as(spared), spared.neg_())
 
     def expected(self, state: CoxState) -> Tensor:
@@ -115,7 +115,8 @@ class CoxLikelihood:
         total_mass = self.sets.over_tied_events(self.mass).clamp(min=TINY)[:, None]
         slot_means = self.sets.over_tied_events(means * self.mass[:, None]) / total_mass
         own = self.sets.at_events(slot_means) * self.event_weights[:, None]
-        return residuals.scatter_add_(-1, self.sets.events.expand_as(own), -own)
+        residuals.scatter_add_(-1, self.sets.events.expand_as(own), -own)
+        return self.sets.add_own_influence(residuals, state.risk, x, state.jump, means)
 
     def differentiable(self, score: Tensor) -> Tensor:
         """[draws]: the log likelihood, for autograd, from scores of any precision."""
@@ -123,7 +124,3 @@ class CoxLikelihood:
             state = self(score.double())
             gradient = self.gradient(state).to(score.dtype)
         return state.value + ((score - score.detach()) * gradient).sum(-1)
-
-
-def _aligned(per_event: Tensor, like: Tensor) -> Tensor:
-    return per_event if like.dim() == 2 else per_event[:, None]

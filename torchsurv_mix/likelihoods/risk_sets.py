@@ -32,6 +32,16 @@ def running_total(values: Tensor) -> Tensor:
     return pad(values, (1, 0)).cumsum_(-1)
 
 
+def aligned(by_draw: Tensor, like: Tensor) -> Tensor:
+    """[draws, n] to something that broadcasts against `like`, which may have features as its middle axis."""
+    return by_draw if like.dim() == 2 else by_draw[:, None]
+
+
+def at_risk_on_entry(sample: Sample) -> Tensor:
+    """Those who open a stratum are at risk for events at that very time, as all are at time zero."""
+    return (sample.entry == sample.exit) | (sample.entry == sample.follow_up[0][sample.stratum])
+
+
 class RiskSets:
     """Who is at risk at each *slot*: a distinct pair of stratum and event time, in ascending order.
 
@@ -46,16 +56,24 @@ class RiskSets:
         self.slot, order = slot.sort(stable=True)
         self.events = events[order]
         self.has_ties = len(self.keys) < len(events)
-        self.leave = torch.searchsorted(self.keys, base + torch.searchsorted(self.times, sample.exit, right=True))
+        self.leave = torch.searchsorted(self.times, sample.exit, right=True)
+        if sample.strata > 1:
+            self.leave = torch.searchsorted(self.keys, base + self.leave)
         self.enter: Tensor | None = None
         if sample.strata > 1 or bool((sample.entry > 0).any()):
-            # Those who open a stratum are at risk for events at that very time, as all are at time zero.
-            inclusive = (sample.entry == sample.exit) | (sample.entry == sample.follow_up[0][sample.stratum])
             before, through = (torch.searchsorted(self.times, sample.entry, right=right) for right in (False, True))
-            self.enter = torch.searchsorted(self.keys, base + torch.where(inclusive, before, through))
+            self.enter = torch.searchsorted(self.keys, base + torch.where(at_risk_on_entry(sample), before, through))
 
     def __len__(self) -> int:
         return len(self.keys)
+
+    def under(self, weights: Tensor) -> "RiskSets":
+        """The risk sets of the draws with these weights. They differ only where membership is itself estimated."""
+        return self
+
+    def add_own_influence(self, residuals: Tensor, risk: Tensor, x: Tensor, jumps: Tensor, means: Tensor) -> Tensor:
+        """Score `residuals`, with each row's pull through any such estimate."""
+        return residuals
 
     def over_rows_at_risk(self, values: Tensor) -> Tensor:
         """[..., rows] to [..., slots]: the sum over each risk set."""
