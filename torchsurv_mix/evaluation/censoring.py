@@ -49,24 +49,57 @@ class CensoringWeights:
         curve = ProductLimit.of(sets, later.weight)
         self.inverse[rows[sets.events]] = sets.at_events(curve.before / curve.at_risk)
         self.inverse *= by_row(self.sizes, sample.stratum)
-        self._of_events = self.inverse * sample.weight
         # The censored are known to have outlived the events at their own time.
-        self._known_until = torch.where(sample.event > 0, sample.exit.nextafter(-sample.weight), sample.exit)
+        self.known_until = torch.where(sample.event > 0, sample.exit.nextafter(-sample.weight), sample.exit)
         # Where one row of a subject ends as the next begins, the earlier speaks for that instant.
-        known_from = torch.where(opens, sample.entry, sample.entry.nextafter(sample.entry + 1))
-        self._known_from = known_from if known_from.max() > start else None
+        self.known_from = torch.where(opens, sample.entry, sample.entry.nextafter(sample.entry + 1))
 
-    def at(self, time: float) -> tuple[Tensor, Tensor]:
-        """Each row's weight as an event by `time`, and as a survivor of it."""
-        sample = self.sample
+
+class States:
+    """Each row's weight at some ascending `times`: as an event by then, and as a survivor."""
+
+    def __init__(self, weights: CensoringWeights, times: Tensor) -> None:
+        sample = weights.sample
+        self.sample, self.weights, self.times = sample, weights, times
+        self.of_events = weights.inverse * sample.weight
+        # A row is a survivor at the times numbered from `begin` up to `stop`, and an event is one from `stop` on.
+        self.stop = torch.searchsorted(times, weights.known_until, right=True)
+        self.begin = None
+        if weights.known_from.max() > weights.start:
+            self.begin = torch.searchsorted(times, weights.known_from).minimum(self.stop)
+        self.onward = times.new_ones(len(times) + 1, len(times)).triu_()
+        ended = self._totals(self.of_events, self.stop) @ self.onward
+        surviving, count = (self._surviving(values) for values in (sample.weight, torch.ones_like(sample.weight)))
+        left = (weights.sizes[:, None] - ended).clamp_(min=0) * (count > 0)
+        self.shares, self.total = left / surviving.clamp(min=1e-100), (ended + left).sum(0)
+
+    def _cells(self, places: Tensor) -> Tensor:
+        return places if self.sample.strata == 1 else self.sample.stratum * len(self.onward) + places
+
+    def _totals(self, values: Tensor, places: Tensor) -> Tensor:
+        return sum_by(values, self._cells(places), self.sample.strata * len(self.onward)).view(self.sample.strata, -1)
+
+    def _surviving(self, values: Tensor) -> Tensor:
+        totals = self._totals(values, self.stop)
+        return (totals if self.begin is None else totals - self._totals(values, self.begin)) @ (1 - self.onward)
+
+    def __call__(self, rows: Tensor | slice, times: slice = slice(None)) -> tuple[Tensor, Tensor]:
+        """The weights as events and as survivors, each [rows, times]."""
+        sample, asked = self.sample, self.times[times]
+        weight, shares = sample.weight[rows, None], self.shares[:, times]
         # A comparison that writes floats is several times faster than one that writes a mask.
-        ended = torch.le(sample.exit, time, out=torch.empty_like(sample.exit)).mul_(self._of_events)
-        surviving = torch.ge(self._known_until, time, out=torch.empty_like(ended)).mul_(sample.weight)
-        if self._known_from is not None:
-            surviving *= self._known_from <= time
-        left = (self.sizes - sum_by_stratum(ended, sample)).clamp_(min=0)
-        share = left / sum_by_stratum(surviving, sample).clamp_(min=1e-100)
-        return ended, surviving.mul_(by_row(share, sample.stratum))
+        ended = torch.lt(self.weights.known_until[rows, None], asked, out=weight.new_empty(len(weight), len(asked)))
+        surviving = torch.addcmul(weight, weight, ended, value=-1)
+        if self.begin is not None:
+            surviving *= self.weights.known_from[rows, None] <= asked
+        surviving *= shares if sample.strata == 1 else shares[sample.stratum[rows]]
+        return ended.mul_(self.of_events[rows, None]), surviving
+
+    def summed(self, factors: Tensor) -> Tensor:
+        """[rows]: both weights, summed over the times with these `factors`."""
+        before = running_total(self.shares * factors).flatten()
+        surviving = before[self._cells(self.stop)] - (0 if self.begin is None else before[self._cells(self.begin)])
+        return surviving * self.sample.weight + (self.onward @ factors)[self.stop] * self.of_events
 
 
 def _origins(sample: Sample, followed: Tensor) -> Tensor:

@@ -168,7 +168,7 @@ class _Run:
                     warn(f"In a fold: {message}")
             metrics = Metrics(scoring, forecasters)
             self._keep("scores", label, metrics.table())
-            if "log_likelihood" in scoring.metrics:
+            if "log_likelihood" in metrics.names:
                 self.likelihoods[label] = metrics.likelihood
 
     def result(self, labels: list[str], scoring: Scoring) -> Comparison:

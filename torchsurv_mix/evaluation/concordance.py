@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
 
 from ..data.sample import Sample
 from ..likelihoods.risk_sets import RiskSets, running_total, sum_by
+from ..solvers.rank_sums import dense_ranks, weight_below
 
 
 @dataclass(frozen=True)
@@ -21,54 +21,50 @@ class Pairs:
 
 def ranks(values: Tensor) -> Tensor:
     """From zero, with ties sharing one. NumPy sorts several times faster than torch does on a CPU."""
-    return torch.as_tensor(np.unique(values.cpu().numpy(), return_inverse=True)[1], device=values.device)
-
-
-@njit(cache=True)
-def _sweep(
-    keys: np.ndarray, rank: np.ndarray, weight: np.ndarray, asked_keys: np.ndarray, asked_rank: np.ndarray
-) -> np.ndarray:
-    """A Fenwick tree over the ranks. Both sets of keys ascend."""
-    size = max(rank.max(), asked_rank.max()) + 1
-    tree, tied, sums, added = np.zeros(size + 1), np.zeros(size), np.empty(len(asked_keys)), 0
-    for question in range(len(asked_keys)):
-        while added < len(keys) and keys[added] <= asked_keys[question]:
-            tied[rank[added]] += weight[added]
-            node = rank[added] + 1
-            while node <= size:
-                tree[node] += weight[added]
-                node += node & -node
-            added += 1
-        node = asked_rank[question]
-        total = 0.5 * tied[node]
-        while node > 0:
-            total += tree[node]
-            node -= node & -node
-        sums[question] = total
-    return sums
+    array = values.cpu().numpy()
+    return torch.as_tensor(dense_ranks(array, array.argsort()), device=values.device)
 
 
 def _weight_below(keys: Tensor, rank: Tensor, weight: Tensor, asked_keys: Tensor, asked_rank: Tensor) -> Tensor:
-    """For each question, the weight of the points with a key up to its own and a lower rank. Ties count half."""
+    """`weight_below`, for keys in any order."""
     points = [values.cpu().numpy() for values in (keys, rank, weight)]
     questions = [values.cpu().numpy() for values in (asked_keys, asked_rank)]
     added, asked = np.argsort(points[0]), np.argsort(questions[0])
     sums = np.empty(len(asked))
-    sums[asked] = _sweep(*(values[added] for values in points), *(values[asked] for values in questions))
+    sums[asked] = weight_below(*(values[added] for values in points), *(values[asked] for values in questions))
     return torch.as_tensor(sums, device=keys.device)
 
 
 def concordance_pairs(sample: Sample, risk: Tensor, time_weight: Tensor | None = None) -> Pairs:
     """Each event against the rows of its stratum that outlive it. `time_weight` multiplies an event's pairs."""
-    concordant, comparable = torch.zeros_like(sample.weight), torch.zeros_like(sample.weight)
     if not sample.event.any():
-        return Pairs(concordant, comparable)
-    sets, rank, weight = RiskSets(sample), ranks(risk), sample.weight
-    events, slot = sets.events, sets.slot
-    own = weight[events] if time_weight is None else (weight * time_weight)[events]
+        return Pairs(torch.zeros_like(sample.weight), torch.zeros_like(sample.weight))
+    sets, weight = RiskSets(sample), sample.weight
     enter = torch.zeros_like(sets.leave) if sets.enter is None else sets.enter
+    own = weight if time_weight is None else weight * time_weight
     # Events at one time are not compared, so an event's row leaves just before its slot.
-    ends, signed = torch.cat([enter, sets.leave - sample.event]), torch.cat([weight, -weight])
+    return _pairs(sets, ranks(risk), own, weight, enter, sets.leave - sample.event)
+
+
+def competing_pairs(sample: Sample, risk: Tensor, inverse: Tensor, competing: Tensor) -> Pairs:
+    """Wolbers's pairs: each event against those who outlive it, and against the `competing` events before it.
+
+    `inverse` is the censoring weight of each event of any cause, or zero to leave it out.
+    """
+    later = concordance_pairs(sample, risk, inverse.square())
+    if not sample.event.any():
+        return later
+    sets, weight = RiskSets(sample), sample.weight * inverse
+    ends = torch.searchsorted(sets.keys, (sample.stratum + 1) * (len(sets.times) + 1))
+    earlier = _pairs(sets, ranks(risk), weight, weight * competing, sets.leave, ends)
+    return Pairs(later.concordant + earlier.concordant, later.comparable + earlier.comparable)
+
+
+def _pairs(sets: RiskSets, rank: Tensor, as_event: Tensor, as_other: Tensor, enter: Tensor, leave: Tensor) -> Pairs:
+    """Each event against the rows whose slots, from `enter` up to `leave`, include its own. Rows weigh `as_` each."""
+    concordant, comparable = torch.zeros_like(as_event), torch.zeros_like(as_event)
+    events, slot, own = sets.events, sets.slot, as_event[sets.events]
+    ends, signed = torch.cat([enter, leave]), torch.cat([as_other, -as_other])
     concordant[events] = own * _weight_below(ends, rank.repeat(2), signed, slot, rank[events])
     comparable[events] = own * sum_by(signed, ends, len(sets) + 1).cumsum(0)[slot]
     higher = _weight_below(slot + 1, rank.max() - rank[events], own, ends, (rank.max() - rank).repeat(2))

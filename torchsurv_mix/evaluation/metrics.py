@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import repeat
 from typing import Any
 
@@ -14,15 +14,16 @@ from torch.nn.functional import pad
 
 from ..data.quantiles import quantiles
 from ..data.sample import Sample
-from ..inference.measures import Incidence, Risk
-from ..likelihoods.risk_sets import take
+from ..errors import InputError, listing
+from ..inference.measures import incidence_kind
 from ..models.common.forecaster import Forecaster, by_rows, log_likelihoods
-from .concordance import Pairs, case_control_pairs, concordance_pairs, pairs_over_time, ranks
+from .censoring import States
+from .concordance import Pairs, case_control_pairs, competing_pairs, concordance_pairs, pairs_over_time, ranks
 from .curves import observed_curve
 from .importance import permutation_importance
 from .scored_rows import since
 from .scores import Score, per_subject
-from .scoring import Scoring
+from .scoring import Scoring, squared_errors
 
 INTEGRAL_STEPS = 30
 SPANS = 32
@@ -30,6 +31,7 @@ MOST_GROUPS, EVENTS_PER_GROUP = 10, 15
 # Equal profiles must tie, though their risks differ by rounding error.
 DIGITS = 10
 SHARE = (0.0, 1.0)
+OF_LIKELIHOOD = ("log_likelihood", "importance")
 
 Lines = Iterator[dict[str, Any]]
 
@@ -47,11 +49,17 @@ class Metrics:
     def __init__(self, scoring: Scoring, forecasters: Sequence[Forecaster]) -> None:
         self.scoring, self.forecasters, self.sample = scoring, forecasters, scoring.sample
         self.proportional = all(forecaster.hazards.proportional for forecaster in forecasters)
+        subdistribution = forecasters[0].hazards.subdistribution
+        self.names = [name for name in scoring.metrics if not (subdistribution and name in OF_LIKELIHOOD)]
+        if not self.names or ("importance" in scoring.metrics and subdistribution):
+            raise InputError(
+                f"Subdistribution hazards give no likelihood. Take {listing(OF_LIKELIHOOD)} out of 'metrics'."
+            )
 
     def table(self) -> pd.DataFrame:
         scoring = self.scoring
         with torch.no_grad():
-            lines = [{"metric": name, **line} for name in scoring.metrics for line in getattr(self, name)()]
+            lines = [{"metric": name, **line} for name in self.names for line in getattr(self, name)()]
         table = pd.DataFrame(lines).assign(start=scoring.start, level=scoring.level)
         return table if len(scoring.causes) == 1 else table.assign(cause=scoring.causes[scoring.cause])
 
@@ -68,21 +76,26 @@ class Metrics:
             totals[:, forecaster.rows] = torch.stack([pairs.concordant, pairs.comparable])
         return Score.ratio(totals[0], totals[1], 2)
 
-    def risks(self, times: np.ndarray) -> Tensor:
-        """[times, rows]: the risk of each row's subject, forecast from its row at the start."""
-        scoring, asked = self.scoring, self.sample.exit.new_tensor(times)
-        kind = Risk if len(scoring.causes) == 1 else Incidence
+    @cached_property
+    def _origins(self) -> Sample:
+        """Each row with its subject's profile at the start, and with its own position as `source`."""
+        sample = replace(self.sample, source=torch.arange(len(self.sample), device=self.sample.device))
+        if len(sample.first_rows) == len(sample):
+            return sample
+        origin = self.scoring.weights.origin
+        return replace(sample, x=sample.x[origin], stratum=sample.stratum[origin])
 
-        def risk(forecaster: Forecaster, rows: Sample) -> Tensor:
-            measure = kind(forecaster.hazards, asked, scoring.start, scoring.cause)
-            return forecaster.mean(measure, rows.profiles, measure.width)
-
-        risks = by_rows(self.forecasters, self.sample, risk)
-        return risks if len(self.sample.first_rows) == len(self.sample) else take(risks, scoring.weights.origin)
+    def _risks(self, times: Tensor, forecaster: Forecaster, rows: Sample) -> Tensor:
+        """[rows, times]."""
+        scoring, kind = self.scoring, incidence_kind(forecaster.hazards, len(self.scoring.causes))
+        measure = kind(forecaster.hazards, times, scoring.start, scoring.cause)
+        return forecaster.mean(measure, rows.profiles, measure.width)
 
     @cached_property
     def _asked_risks(self) -> Tensor:
-        return self.risks(self.scoring.times)
+        """[times, rows]."""
+        times = self.sample.exit.new_tensor(self.scoring.times)
+        return by_rows(self.forecasters, self._origins, partial(self._risks, times))
 
     @cached_property
     def ranking(self) -> Tensor:
@@ -123,6 +136,18 @@ class Metrics:
         risks.round_(decimals=DIGITS)
         yield self._line(self._ranked(lambda rows: pairs_over_time(outcomes[rows], risks[:, rows], cuts)))
 
+    def wolbers_c(self) -> Lines:
+        scoring, sample = self.scoring, self.sample
+        risk = self._asked_risks[scoring.times.argmax()].log().round_(decimals=DIGITS)
+        inverse, competing = (
+            scoring.weights.inverse * (sample.exit <= scoring.horizon),
+            sample.event != scoring.cause + 1,
+        )
+        score = self._ranked(
+            lambda rows: competing_pairs(scoring.of_cause[rows], risk[rows], inverse[rows], competing[rows])
+        )
+        yield self._line(score, scoring.horizon)
+
     def auc(self) -> Lines:
         scoring = self.scoring
         # One curve raised to each subject's power ranks them the same way at every time.
@@ -144,11 +169,21 @@ class Metrics:
     def integrated_brier(self) -> Lines:
         """The mean from the start, where the score is zero, to the horizon, by the trapezoid rule."""
         scoring = self.scoring
-        times = np.linspace(scoring.start, scoring.horizon, INTEGRAL_STEPS + 1)[1:]
-        total = Score(0.0, torch.zeros_like(self.sample.weight))
-        for time, risk in zip(times.tolist(), self.risks(times), strict=True):
-            total += scoring.brier(risk, time) * ((0.5 if time == times[-1] else 1.0) / INTEGRAL_STEPS)
-        yield self._line(total, scoring.horizon)
+        times = self.sample.exit.new_tensor(np.linspace(scoring.start, scoring.horizon, INTEGRAL_STEPS + 1)[1:])
+        states, errors = States(scoring.weights, times), torch.zeros_like(times)
+        factors = 1 / (INTEGRAL_STEPS * states.total)
+        factors[-1] /= 2
+
+        # All times of a few rows at once, so that the risks never leave the cache.
+        def integral(forecaster: Forecaster, rows: Sample) -> Tensor:
+            weights = scoring.split(*states(rows.source), rows.event[:, None] == scoring.cause + 1)
+            squared = squared_errors(self._risks(times, forecaster, rows), *weights)[0]
+            errors.add_(torch.ones_like(rows.weight) @ squared)
+            return squared @ factors
+
+        own = by_rows(self.forecasters, self._origins, integral)
+        influence = own - states.summed(factors * errors / states.total)
+        yield self._line(Score(float(errors @ factors), influence), scoring.horizon)
 
     @cached_property
     def likelihood(self) -> Score:

@@ -13,13 +13,13 @@ from ..errors import InputError, unknown
 from ..inference.analysis import as_times, one_time
 from ..inference.intervals import check_level
 from ..likelihoods.held_out import GridLikelihood
-from .censoring import CensoringWeights
+from .censoring import CensoringWeights, States
 from .importance import MOST_PREDICTORS
 from .scored_rows import time_frame
 from .scores import Score
 
-USUAL = ("harrell_c", "uno_c", "antolini_c", "auc", "brier", "integrated_brier", "log_likelihood", "calibration")
-METRICS = (*USUAL, "importance")
+CONCORDANCES = ("harrell_c", "uno_c", "antolini_c", "wolbers_c")
+METRICS = (*CONCORDANCES, "auc", "brier", "integrated_brier", "log_likelihood", "calibration", "importance")
 DEFAULT_TIMES, MOST_TIMES = 5, 200
 
 
@@ -50,7 +50,9 @@ class Scoring:
         time: float | None = None,
     ) -> "Scoring":
         """Without `times`, they are even steps from the start to `time`."""
-        names = list(dict.fromkeys(USUAL if metrics is None else map(str, as_list(metrics))))
+        # With one cause, Wolbers's concordance is Uno's.
+        usual = [name for name in METRICS if name != "importance" and (name != "wolbers_c" or len(causes) > 1)]
+        names = list(dict.fromkeys(usual if metrics is None else map(str, as_list(metrics))))
         for name in names or [""]:
             if name not in METRICS:
                 raise unknown("metric", name, METRICS)
@@ -86,16 +88,27 @@ class Scoring:
         """The outcomes alone, with other causes as censoring."""
         return replace(self.sample.for_cause(self.cause + 1), x=self.sample.x[:, :0])
 
+    @cached_property
+    def _states(self) -> States:
+        return States(self.weights, self.sample.exit.new_tensor(np.sort(self.times)))
+
     def states(self, time: float) -> tuple[Tensor, Tensor]:
-        """Each row's weight as a case by `time`, and as a control: a survivor, or an event of another cause."""
-        ended, surviving = self.weights.at(time)
+        """Each row's weight as a case by one of the `times`, and as a control: a survivor, or another cause's event."""
+        place = int((self.times < time).sum())
+        ended, surviving = self._states(slice(None), slice(place, place + 1))
+        return self.split(ended[:, 0], surviving[:, 0], self.of_cause.event)
+
+    def split(self, ended: Tensor, surviving: Tensor, of_cause: Tensor) -> tuple[Tensor, Tensor]:
         if len(self.causes) == 1:
             return ended, surviving
-        cases = ended * self.of_cause.event
+        cases = ended * of_cause
         return cases, surviving + (ended - cases)
 
     def brier(self, risk: Tensor, time: float) -> Score:
-        cases, controls = self.states(time)
-        known = cases + controls
-        # The squared errors, cases (1 - risk)^2 + controls risk^2, in fewer passes.
-        return Score.ratio((known * risk).sub_(cases, alpha=2).mul_(risk).add_(cases), known)
+        return Score.ratio(*squared_errors(risk, *self.states(time)))
+
+
+def squared_errors(risk: Tensor, cases: Tensor, controls: Tensor) -> tuple[Tensor, Tensor]:
+    """cases (1 - risk)^2 + controls risk^2, and the sum of the two weights, which are overwritten."""
+    known = controls.add_(cases)
+    return cases.addcmul_((known * risk).sub_(cases, alpha=2), risk), known

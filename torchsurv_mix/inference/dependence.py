@@ -16,7 +16,7 @@ from .analysis import CURVE_SUBJECTS, Analysis, as_times
 from .estimands import Question
 from .grids import CURVE_POINTS, CURVE_RANGE
 from .intervals import check_level, summarise, widen_to_monotone
-from .measures import Incidence, Survival
+from .measures import AVERAGED_STEPS, Incidence, Survival
 from .population import block_size
 
 MOST_GROUPS = 50
@@ -26,7 +26,7 @@ DEFAULT_TIMES = 41
 
 def partial_dependence(question: Question, name: str, values: Any = None) -> pd.DataFrame:
     """Survival, or a cause's incidence, with one exposure or covariate set for everyone and the rest as observed."""
-    analysis, by_cause = question.analysis, question.cause is not None
+    analysis, by_cause = question.analysis, question.cause is not None or question.analysis.hazards.subdistribution
     encoding, draws = analysis.encoding, len(analysis.draws)
     if not isinstance(name, str) or name not in encoding.positions:
         raise unknown("exposure or covariate", name, encoding.positions)
@@ -72,29 +72,36 @@ def _grid(predictor: Predictor, feature: np.ndarray, values: Any) -> np.ndarray:
 
 
 def survival_by_group(
-    analysis: Analysis, frame: pd.DataFrame, by: str, times: Any = None, start: float | None = None, level: float = 0.95
+    analysis: Analysis,
+    frame: pd.DataFrame,
+    by: str,
+    times: Any = None,
+    start: float | None = None,
+    level: float = 0.95,
+    cause: object = None,
 ) -> pd.DataFrame:
-    """The mean predicted survival of the subjects of `frame` at each level of `by`. Groups are not adjusted."""
+    """The mean predicted survival, or a cause's incidence, of the subjects of `frame` at each level of `by`."""
     check_level(level)
+    kind = Incidence if cause is not None or analysis.hazards.subdistribution else Survival
     codes, names = levels(column(frame, by))
     if not 0 < len(names) <= MOST_GROUPS:
         raise InputError(f"Column {by!r} has {len(names):,} levels, and 'by' takes 1 to {MOST_GROUPS}. Group them.")
     if times is None:
-        begin = analysis.measure(Survival, np.zeros(1), start).start
+        begin = analysis.measure(kind, np.zeros(1), start).start
         times = np.linspace(begin, max(begin, analysis.reference.last_exit.min()), DEFAULT_TIMES)
     asked, count, tables = as_times(times, "times"), len(analysis.draws), []
-    measure = analysis.measure(Survival, asked, start)
+    measure = analysis.measure(kind, asked, start, cause, AVERAGED_STEPS)
     for code, name in enumerate(progress(names, "Averaging")):
         group = analysis.subjects_of(frame[codes == code], exposures=True)
         analysis.check_times(measure, group.profiles.stratum.unique().cpu().numpy())
-        middle = analysis.measure(Survival, np.median(asked)[None], start)
+        middle = analysis.measure(kind, np.median(asked)[None], start, cause, AVERAGED_STEPS)
         group = group.sampled(middle, measure.times[:0], GROUP_SUBJECTS, count)
         weights = group.weights(slice(0, 1))[0]
         total = measure.times.new_zeros(count, len(asked))
         for rows in chunks(len(weights), max(32, block_size(measure, count, analysis.device))):
             total += weights[rows] @ measure(group.profiles[rows], slice(0, count))
         limits = summarise(total / weights.sum(), analysis.draws, level, measure.bounds).cpu().numpy()
-        widen_to_monotone(limits, asked, analysis.draws, falling=True)
+        widen_to_monotone(limits, asked, analysis.draws, falling=kind is Survival)
         columns = {
             "by": by,
             "group": name,
@@ -102,4 +109,5 @@ def survival_by_group(
             **dict(zip(("estimate", "lower", "upper"), limits, strict=True)),
         }
         tables.append(pd.DataFrame(columns | {"start": measure.start, "subjects": group.subjects, "level": level}))
-    return pd.concat(tables, ignore_index=True)
+    table = pd.concat(tables, ignore_index=True)
+    return table if kind is Survival else table.assign(cause=analysis.causes[measure.cause])

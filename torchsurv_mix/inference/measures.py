@@ -73,7 +73,8 @@ class Risk(Survival):
     """The chance of an event of any cause."""
 
     def __call__(self, profiles: Profiles, draws: slice) -> Tensor:
-        return 1 - super().__call__(profiles, draws)
+        survival = super().__call__(profiles, draws)
+        return torch.sub(survival.new_ones(()), survival, out=survival)
 
 
 class Incidence(Measure):
@@ -95,10 +96,19 @@ class Incidence(Measure):
 
 
 class SubdistributionIncidence(Measure):
-    """The chance of one cause, from its subdistribution hazard."""
+    """The chance of one cause, 1 - exp(-H). From a later `start`, it is among those whom no cause has yet taken."""
 
     def __call__(self, profiles: Profiles, draws: slice) -> Tensor:
-        return -torch.expm1(-self.since_start(profiles, self.times, draws)[..., self.cause])
+        times = pad(self.times, (1, 0), value=self.start)
+        risks = self.hazards.cumulative_hazard(profiles, times, draws).neg_().expm1_().neg_()
+        left = (1 - risks[:, :, :1].sum(-1)).clamp_(min=1e-300)
+        # The causes are fitted apart, so an extreme profile's risks can sum past one.
+        return (risks[:, :, 1:, self.cause] - risks[:, :, :1, self.cause]).div_(left).clamp_(0, 1)
+
+
+def incidence_kind(hazards: Hazards, causes: int) -> type[Measure]:
+    """The measure that gives a cause's cumulative incidence."""
+    return SubdistributionIncidence if hazards.subdistribution else Incidence if causes > 1 else Risk
 
 
 class RestrictedMean(Measure):

@@ -7,6 +7,7 @@ from numba import njit
 
 from ..data.sample import Sample
 from ..likelihoods.risk_sets import RiskSets
+from .rank_sums import dense_ranks, weight_below
 
 LEAST_VARIANCE = 1e-9
 
@@ -106,38 +107,11 @@ def concordance_error(moves: Moves, risks: np.ndarray) -> np.ndarray:
 
     An event is compared with those at risk in its stratum who outlast it. A pair has the product of its weights.
     """
-    return _discordance(moves, np.ascontiguousarray(risks, dtype=np.float64), risks.argsort())
-
-
-@njit(cache=True, nogil=True, error_model="numpy")
-def _discordance(moves: Moves, risks: np.ndarray, orders: np.ndarray) -> np.ndarray:
-    lines, rows = risks.shape
-    errors, rank = np.empty(lines), np.empty(rows, np.int64)
-    for line in range(lines):
-        risk, order, ranks = risks[line], orders[line], 0
-        for place in range(rows):
-            ranks += place == 0 or risk[order[place]] > risk[order[place - 1]]
-            rank[order[place]] = ranks
-        # A Fenwick tree over the ranks sums the weight at risk below any one.
-        below, tied = np.zeros(ranks + 1), np.zeros(ranks + 1)
-        total, concordant, pairs, applied = 0.0, 0.0, 0.0, 0
-        for move in range(len(moves.row)):
-            if not moves.event[move]:
-                continue
-            while not (moves.event[applied] and moves.slot[applied] == moves.slot[move]):
-                node, weight = rank[moves.row[applied]], moves.weight[applied]
-                tied[node] += weight
-                total += weight
-                while node <= ranks:
-                    below[node] += weight
-                    node += node & -node
-                applied += 1
-            node = rank[moves.row[move]] - 1
-            lower = tied[node + 1] / 2
-            while node:
-                lower += below[node]
-                node &= node - 1
-            concordant += moves.weight[move] * lower
-            pairs += moves.weight[move] * total
-        errors[line] = 1 - concordant / pairs if pairs > LEAST_VARIANCE else np.nan
-    return errors
+    # The events of a slot come after everyone whom they are compared with.
+    keys, events = moves.event - 2 * moves.slot.astype(np.int64), np.flatnonzero(moves.event)
+    asked, own = keys[events] - 1, moves.weight[events]
+    pairs = own @ np.append(0, moves.weight.cumsum())[keys.searchsorted(asked, "right")]
+    if pairs <= LEAST_VARIANCE:
+        return np.full(len(risks), np.nan)
+    by_move = (dense_ranks(risk, order)[moves.row] for risk, order in zip(risks, risks.argsort(), strict=True))
+    return 1 - np.array([own @ weight_below(keys, rank, moves.weight, asked, rank[events]) for rank in by_move]) / pairs
