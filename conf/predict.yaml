@@ -7,6 +7,7 @@ data:
   path: null
   encoding: utf-8-sig
   decimal: null
+  sheet: null
 times: null
 quantity: survival  # or hazard, incidence, restricted_mean
 start: null

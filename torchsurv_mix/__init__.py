@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from .checkpoint import load as load
     from .data.cohort import Cohort as Cohort
     from .data.example_data import example as example
+    from .data.imputation import impute as impute
     from .data.reading import read_cohort as read_cohort
     from .errors import FitWarning as FitWarning
     from .errors import InputError as InputError
@@ -33,6 +34,7 @@ _HOMES = {
     "cross_validate": "evaluation.validation",
     "example": "data.example_data",
     "fit": "fitting",
+    "impute": "data.imputation",
     "kaplan_meier": "evaluation.curves",
     "load": "checkpoint",
     "nelson_aalen": "evaluation.curves",

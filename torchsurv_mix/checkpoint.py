@@ -26,7 +26,9 @@ from .results import Fit
 from .runtime import resolve_device
 
 FORMAT = "torchsurv_mix"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# Format 2 only added fields, whose defaults mean what format 1 did.
+READABLE_VERSIONS = (1, 2)
 
 
 def save(fit: Fit, path: Path) -> Path:
@@ -117,9 +119,9 @@ def _read(path: Path) -> dict[str, Any]:
         raise foreign from error
     if not isinstance(record, dict) or record.get("format") != FORMAT:
         raise foreign
-    if record.get("format_version") != FORMAT_VERSION:
+    if record.get("format_version") not in READABLE_VERSIONS:
         raise InputError(
-            f"{path} has checkpoint format {record.get('format_version')}, and this release reads "
+            f"{path} has checkpoint format {record.get('format_version')}, and this release reads up to "
             f"{FORMAT_VERSION}. Upgrade torchsurv_mix."
         )
     return record

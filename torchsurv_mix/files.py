@@ -2,7 +2,7 @@
 
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -20,6 +20,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once it is complete and on disk."""
     path = path.expanduser()
     partial = path.parent / f".{uuid.uuid4().hex}.partial"
+    new_folder = not path.parent.exists()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -30,6 +31,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+            if new_folder and not any(path.parent.iterdir()):
+                path.parent.rmdir()
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}.") from error
 
@@ -40,13 +43,14 @@ def write_text(path: Path, text: str) -> Path:
     return path
 
 
-def write_csv(path: Path, table: pd.DataFrame) -> Path:
-    """Text that a spreadsheet would run gets a leading apostrophe."""
+def write_csv(path: Path, table: pd.DataFrame | Iterable[pd.DataFrame]) -> Path:
+    """Write a table, or its pieces in turn. Text that a spreadsheet would run gets a leading apostrophe."""
 
     def inert(cell: object) -> object:
-        return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
+        return f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(FORMULA_STARTS) else cell
 
-    text = {name: table[name].map(inert) for name in table if table[name].dtype.kind == "O"}
     with replacing(path) as file:
-        table.assign(**text).to_csv(file, index=False)
+        for number, piece in enumerate([table] if isinstance(table, pd.DataFrame) else table):
+            text = {name: piece[name].map(inert) for name in piece if piece[name].dtype.kind == "O"}
+            piece.assign(**text).rename(columns=inert).to_csv(file, index=False, header=not number)
     return path

@@ -1,13 +1,16 @@
 """From a cohort and a model's name to a fit."""
 
-from dataclasses import asdict
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from .data.cohort import Cohort
+from .data.completions import MOST_IMPUTATIONS
 from .data.draws import MOST_DRAWS, Draws, WeightMatrix
 from .data.sample import Sample
 from .errors import InputError, warn, whole_number
@@ -16,14 +19,16 @@ from .inference.intervals import draws_needed
 from .inference.reference import Reference, first_row_exposures
 from .models.common.base import Fitted, Model
 from .models.registry import DEFAULT_MODEL, model_class
+from .pooling import completed_features, imputation_facts, pooled
 from .results import Fit
-from .runtime import resolve_device
+from .runtime import progress, resolve_device, with_less_memory
 from .settling import sample_until_settled
 
 # Rank correlations of more subjects than this are taken on an even sample of them.
 CORRELATION_SUBJECTS = 50_000
 # The table has a line for each pair, so it stops at this many exposures.
 CORRELATED_EXPOSURES = 200
+LEAST_DRAWS_EACH = 20
 
 
 def fit(
@@ -32,6 +37,7 @@ def fit(
     draws: int | None = None,
     seed: int = 0,
     device: str | torch.device = "auto",
+    imputations: int | None = None,
     **options: Any,
 ) -> Fit:
     """Fit a model to the cohort's complete rows. A forest also keeps those with empty predictors.
@@ -42,24 +48,72 @@ def fit(
             0 asks a bootstrapped model for the point fit alone.
         seed: the same seed gives the same answer.
         device: 'auto', 'cpu', 'cuda' or 'cuda:N'.
+        imputations: impute empty exposures and covariates this many times, and share the draws among them.
+            Without it, only values under a detection limit are imputed, ten times.
     """
     if not isinstance(cohort, Cohort):
         raise InputError(f"Expected a Cohort, not {type(cohort).__name__}. Make one with Cohort.from_frame.")
-    chosen = model_class(model).configured(f"model {model!r}", options)
-    kind, count = chosen.draws(None if draws is None else whole_number("draws", draws, 0, MOST_DRAWS))
-    seed = whole_number("seed", seed, 0, 2**63 - 1)
-    if chosen.keeps_gaps:
-        cohort = cohort.keeping_gaps()
-    sample = Sample.from_cohort(cohort, resolve_device(device))
-    if kind == "bootstrap" and sample.design.survey:
-        kind = "survey"
-    result = fit_draws(
-        cohort, model, chosen, WeightMatrix(sample, Draws(kind, count, seed, sample.design.degrees_of_freedom))
+    recipe = Recipe(
+        cohort,
+        model,
+        model_class(model).configured(f"model {model!r}", options),
+        None if draws is None else whole_number("draws", draws, 0, MOST_DRAWS),
+        whole_number("seed", seed, 0, 2**63 - 1),
+        resolve_device(device),
+        None if imputations is None else whole_number("imputations", imputations, 2, MOST_IMPUTATIONS),
     )
-    result.warnings += _cautions(result.analysis, sample)
+    result = recipe.fit()
     for message in result.warnings:
         warn(message)
     return result
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Everything that `fit` was given, so that a part of the cohort can be fitted in the same way.
+
+    With `whole`, the sample that this cohort is a part of, replicates are those of the whole.
+    """
+
+    cohort: Cohort
+    name: str
+    model: Model
+    draws: int | None
+    seed: int
+    device: torch.device
+    imputations: int | None
+    whole: Sample | None = None
+
+    def fit(self) -> Fit:
+        kind, count = self.model.draws(self.draws)
+        cohort = self._imputed()
+        cohort = cohort.keeping_gaps() if self.model.keeps_gaps else cohort
+        first = cohort.completed(0) if cohort.completions else cohort
+        sample = Sample.from_cohort(first, self.device)
+        if self.whole is not None:
+            sample = on_units_of(self.whole, sample, len(cohort))
+        features = completed_features(cohort, sample)
+        if features:
+            count = len(features) * self.model.draws(max(-(-count // len(features)), min(count, LEAST_DRAWS_EACH)))[1]
+        kind = "survey" if kind == "bootstrap" and sample.design.survey else kind
+        draws = Draws(kind, count, self.seed, sample.design.degrees_of_freedom, imputations=len(features) or 1)
+        result = with_less_memory(
+            lambda: fit_draws(first, self.name, self.model, WeightMatrix(sample, draws), features)
+        )
+        result.recipe = replace(self, cohort=cohort)
+        result.statistics |= imputation_facts(cohort, first.complete)
+        result.warnings += _cautions(result.analysis, sample)
+        return result
+
+    def _imputed(self) -> Cohort:
+        cohort = self.cohort
+        if self.imputations is None and not (cohort.limits and cohort.roles.nondetects != "limit/sqrt2"):
+            return cohort
+        if self.imputations is None and cohort.completions:
+            return cohort
+        from .data.imputation import DEFAULT_IMPUTATIONS, impute
+
+        return impute(cohort, self.imputations or DEFAULT_IMPUTATIONS, self.seed, missing=bool(self.imputations))
 
 
 def _cautions(analysis: Analysis, sample: Sample) -> list[str]:
@@ -73,14 +127,32 @@ def _cautions(analysis: Analysis, sample: Sample) -> list[str]:
             f"Follow-up in stratum {sample.encoding.strata[reference.last_exit.argmin()]!r} ends at "
             f"{reference.time:g}, which caps the default time. Only {share:.0%} of the events come by then."
         )
+    if merged := sample.design.merged_strata:
+        outcome = "were merged into one" if merged > 1 else "was merged with the next in sort order"
+        messages.append(
+            f"{merged:,} of the strata in {analysis.roles.design_strata!r} had a single sampling unit and {outcome}. "
+            "That can only widen the intervals, on average."
+        )
     return messages
 
 
-def fit_draws(cohort: Cohort, name: str, model: Model, weights: WeightMatrix) -> Fit:
-    """Fit every row of a weight matrix, for every cause."""
+def on_units_of(whole: Sample, part: Sample, rows: int) -> Sample:
+    """`part` as a domain of `whole`, so that the same seed resamples the same units for both."""
+    unit = whole.unit.new_zeros(rows).index_copy_(0, whole.source, whole.unit)[part.source]
+    return replace(part, unit=unit, design=replace(whole.design, mean_weight=part.design.mean_weight))
+
+
+def fit_draws(cohort: Cohort, name: str, model: Model, weights: WeightMatrix, completed: Sequence[Tensor] = ()) -> Fit:
+    """Fit every row of a weight matrix, for every cause and each imputation's `completed` features."""
     sample = weights.sample
     with torch.no_grad():
-        fitted = model.fit_causes(sample, weights, cohort.causes)
+        if completed:
+            samples = [replace(sample, x=x) for x in completed]
+            matrices = [WeightMatrix(own, weights.draws.of_imputation(k)) for k, own in enumerate(samples)]
+            fits = [model.fit_causes(m.sample, m, cohort.causes) for m in progress(matrices, "Fitting imputations")]
+            fitted = pooled(fits, weights.draws)
+        else:
+            fitted = model.fit_causes(sample, weights, cohort.causes)
     exposures = first_row_exposures(cohort, sample)
     reference = Reference.of(sample, exposures)
 
@@ -96,6 +168,7 @@ def fit_draws(cohort: Cohort, name: str, model: Model, weights: WeightMatrix) ->
             len(exposures),
             sample.device,
             WeightMatrix(sample, draws),
+            list(completed),
         )
         return _described(cohort, name, model, fitted, analysis, sample, exposures)
 
@@ -106,7 +179,8 @@ def _described(
     cohort: Cohort, name: str, model: Model, fitted: Fitted, analysis: Analysis, sample: Sample, exposures: np.ndarray
 ) -> Fit:
     draws = analysis.draws
-    failed = [] if fitted.converged is None else (~fitted.converged[draws.first :]).nonzero()[:, 0].tolist()
+    proper = None if fitted.converged is None else fitted.converged.view(draws.imputations, -1)[:, draws.first :]
+    failed = [] if proper is None else (~proper).flatten().nonzero()[:, 0].tolist()
     warnings = list(fitted.warnings)
     if failed:
         warnings.append(

@@ -1,6 +1,8 @@
 """Where work runs, how it is cut into chunks, and how its progress shows."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from contextvars import ContextVar
 from typing import TypeVar
 
 import torch
@@ -14,6 +16,8 @@ Item = TypeVar("Item")
 CPU_ELEMENTS = 2**16
 # A step holds about this many bytes for each element of its largest array, temporaries included.
 GPU_BYTES_PER_ELEMENT = 256
+SHRINK_BY, MOST_SHRINKAGE = 4, 4**6
+_shrinkage = ContextVar("shrinkage", default=1)
 
 
 def resolve_device(device: str | torch.device) -> torch.device:
@@ -39,7 +43,24 @@ def chunk_size(elements_each: int, device: torch.device, *, cpu_scale: int = 1) 
         budget = torch.cuda.mem_get_info(device)[0] // GPU_BYTES_PER_ELEMENT
     else:
         budget = CPU_ELEMENTS * cpu_scale * torch.get_num_threads()
-    return max(1, budget // max(1, elements_each))
+    return max(1, budget // _shrinkage.get() // max(1, elements_each))
+
+
+def with_less_memory(work: Callable[[], Item]) -> Item:
+    """Do `work`, and again in smaller chunks whenever the GPU runs out of memory. Chunks do not change answers."""
+    token = _shrinkage.set(_shrinkage.get())
+    try:
+        while _shrinkage.get() <= MOST_SHRINKAGE:
+            with suppress(torch.OutOfMemoryError):
+                return work()
+            # Only now has the failed attempt let go of its tensors.
+            torch.cuda.empty_cache()
+            _shrinkage.set(_shrinkage.get() * SHRINK_BY)
+    finally:
+        _shrinkage.reset(token)
+    raise InputError(
+        "The GPU is out of memory even with the smallest chunks. Ask for fewer draws, or use device='cpu'."
+    )
 
 
 def chunks(count: int, size: int, start: int = 0) -> list[slice]:

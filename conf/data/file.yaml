@@ -1,8 +1,9 @@
-# Besides the first four, these are the keywords of Cohort.from_frame.
+# Besides the first five, these are the keywords of Cohort.from_frame.
 path: null
 example: null
 encoding: utf-8-sig
 decimal: null
+sheet: null
 time: null
 event: null
 exposures: null
@@ -10,6 +11,10 @@ covariates: null
 log: null
 categorical: null
 entry: null
+origin: null
+entry_age: null
+time_unit: null
+date_format: null
 id: null
 strata: null
 weights: null
@@ -17,3 +22,10 @@ cluster: null
 design_strata: null
 causes: null
 censored: null
+subset: null
+below_limit: null
+detection_limit: null
+nondetects: null
+imputation: null
+history: null
+history_time: null

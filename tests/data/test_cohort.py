@@ -27,7 +27,7 @@ def slopes(cohort):
         ("time", np.inf, {}, "'time' is infinite.*row 17"),
         ("a", -np.inf, {}, "'a' is infinite.*row 17"),
         ("age", 0, {"log": ["age"]}, "'age' is zero or negative.*row 17"),
-        ("a", "<0.05", {}, "'a' is not a number.*row 17, '<0.05'"),
+        ("a", ">0.05", {}, "'a' is not a number.*row 17, '>0.05'"),
         ("time", "lost", {}, "'time' is not a number.*row 17"),
         ("weight", -1, {"weights": "weight"}, "'weight' is negative.*row 17"),
         ("event", 2, {}, "'event' holds '0', '1', '2', not 0/1.*'causes'"),
@@ -55,7 +55,7 @@ def test_a_bad_cell_is_named(frame, name, value, roles, message):
         ({"event": lambda f: f.event + 1}, {"causes": [2]}, "no 0.*'censored'"),
         ({}, {"causes": [1, 3]}, "no events of cause '3'"),
         ({"age": lambda f: f.age.astype(str)}, {}, "'age' holds numbers as text"),
-        ({"time": pd.Timestamp("2020-01-01")}, {}, "'time' has type datetime"),
+        ({"time": pd.Timestamp("2020-01-01")}, {}, "'time' holds dates"),
     ],
 )
 def test_a_bad_cohort_is_refused(frame, columns, roles, message):

@@ -68,7 +68,7 @@ def test_spaces_between_thousands_and_either_encoding_of_an_accent(tmp_path):
     assert cohort.levels["sex"] == ["f", "\xe9"]
 
 
-@pytest.mark.parametrize("form", ["({:.2f})", "{:.2f}-", "<{:.2f}", "{:.2f} mg"])
+@pytest.mark.parametrize("form", ["({:.2f})", "{:.2f}-", ">{:.2f}", "{:.2f} mg"])
 def test_numbers_with_marks_are_not_taken_for_levels(tmp_path, frame, form):
     frame["b"] = [form.format(abs(value)) if value < 0.5 else value for value in frame.b]
     with pytest.raises(tsm.InputError, match="'b' is not a number"):

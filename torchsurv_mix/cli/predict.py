@@ -1,14 +1,24 @@
-"""torchsurv-mix predict."""
+"""torchsurv-mix predict. It streams the file, so its memory does not grow with the rows."""
 
+import warnings
+from collections import Counter
+from collections.abc import Iterator
 from inspect import signature
 from typing import Any
 
+import pandas as pd
+
 from ..checkpoint import load
-from ..data.reading import read_table
-from ..errors import InputError, unknown
+from ..data.headers import Wanted
+from ..data.reading import read_pieces
+from ..errors import FitWarning, InputError, unknown, warn
+from ..files import write_csv
+from ..inference.analysis import as_times
+from ..results import Fit
 from .folder import Folder
 
 QUANTITIES = ("survival", "hazard", "incidence", "restricted_mean")
+LINES_AT_ONCE = 500_000
 
 
 def run(settings: dict[str, Any]) -> None:
@@ -28,13 +38,32 @@ def run(settings: dict[str, Any]) -> None:
     given = {name: settings[name] for name in ("start", "cause", "level") if settings[name] is not None}
     if unused := sorted(given.keys() - signature(predict).parameters.keys()):
         raise InputError(f"'{unused[0]}' has no effect on quantity={quantity}. Leave it out.")
+    counts: Counter[str] = Counter()
+    rows = max(1, LINES_AT_ONCE // max(len(as_times(settings["times"], "times")), len(fitted.analysis.roles.inputs)))
+
+    def tables() -> Iterator[pd.DataFrame]:
+        for frame in filter(len, read_pieces(data.pop("path"), wanted_inputs(fitted), rows, **data)):
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always", FitWarning)
+                table = predict(frame, settings["times"], **given)
+            # What holds for every piece is said once, and incomplete rows are counted over the whole file.
+            notes.update(dict.fromkeys(str(item.message) for item in caught if "incomplete" not in str(item.message)))
+            table.insert(1, "line", frame.index[table["row"]])
+            yield table.assign(row=table["row"] + counts["rows"])
+            counts.update(rows=len(frame), lines=len(table), empty=table["row"][table["estimate"].isna()].nunique())
+        if not counts:
+            raise InputError(f"{settings['data']['path']} has no rows.")
+
+    notes: dict[str, None] = {}
+    path = write_csv(folder.file("predictions.csv"), tables())
+    for message in [*notes, *[f"{counts['empty']:,} incomplete rows have empty predictions."] * bool(counts["empty"])]:
+        warn(message)
+    print(f"Wrote {counts['lines']:,} predictions for {counts['rows']:,} rows to {path}")
+
+
+def wanted_inputs(fitted: Fit) -> Wanted:
     encoding = fitted.analysis.encoding
     # Levels such as '01' must not be read as numbers.
-    coded = [predictor.name for predictor in encoding.predictors if predictor.levels] + [encoding.strata_column]
-    frame = read_table(data.pop("path"), fitted.analysis.roles.inputs, text=list(filter(None, coded)), **data)
-    if not len(frame):
-        raise InputError(f"{settings['data']['path']} has no rows.")
-    table = predict(frame, settings["times"], **given)
-    table.insert(1, "line", frame.index[table["row"]])
-    folder.write_tables({"predictions": table})
-    print(f"Wrote {len(table):,} predictions for {len(frame):,} rows to {folder.file('predictions.csv')}")
+    coded = [predictor.name for predictor in encoding.predictors if predictor.levels]
+    coded += filter(None, [encoding.strata_column])
+    return Wanted(fitted.analysis.roles.inputs, text=coded, labelled=coded)

@@ -16,14 +16,18 @@ from omegaconf.errors import OmegaConfBaseException
 
 from ..errors import InputError, unknown
 
-DATA_TEXT = ("path", "time", "event", "entry", "id", "strata", "weights", "cluster", "design_strata", "decimal")
+DATA_TEXT = (
+    *("path", "sheet", "decimal", "time", "event", "entry", "origin", "entry_age", "date_format", "id", "strata"),
+    *("weights", "cluster", "design_strata", "imputation", "history", "history_time"),
+    *("below_limit", "detection_limit", "nondetects"),
+)
 DATA_LISTS = ("exposures", "covariates", "log", "categorical", "causes", "censored")
 TEXT_KEYS = {"out", "checkpoint", "cause", "estimands.cause", *(f"data.{key}" for key in DATA_TEXT)}
 LIST_KEYS = {"estimands.exposures", *(f"data.{key}" for key in DATA_LISTS)}
 # Sections whose keys the configs do not list: the code that takes them checks them.
 OPEN_SECTIONS = ("model", "options", "simulation")
 # Values that hold column names, nested in lists or mappings.
-NESTED_KEYS = {"estimands.low", "estimands.high"}
+NESTED_KEYS = {"estimands.low", "estimands.high", "data.below_limit", "data.detection_limit", "data.subset"}
 COLUMN_OPTIONS = re.compile(r"(model|options\.[^.]+)\.(smooth|pairs|time_varying|groups)")
 GROUPS = {"config": ("data", "model", "trainer"), "compare": ("data", "trainer")}
 SHORTHANDS = {"device": "trainer.device"}
@@ -50,10 +54,14 @@ def _nested(key: str, text: str) -> Any:
         raise InputError(f"Cannot read '{key}={text}'. Quote names that hold commas, colons or brackets.") from error
 
 
+def _is_nested(key: str, text: str) -> bool:
+    return bool(COLUMN_OPTIONS.fullmatch(key)) or (key in NESTED_KEYS and text.startswith(("[", "{")))
+
+
 def _literal(key: str, text: str) -> Any:
     if text == "null":
         return None
-    if key in NESTED_KEYS or COLUMN_OPTIONS.fullmatch(key):
+    if _is_nested(key, text):
         # Hydra writes mappings without the space after a colon that YAML needs.
         return _nested(key, re.sub(r":(?=[^\s:,]+\s*[,}])", ": ", text))
     return _text_list(key, text) if key in LIST_KEYS else _unquoted(text)
@@ -118,8 +126,7 @@ def read_settings(config: str, words: list[str]) -> dict[str, Any]:
             raise unknown("setting", key, known)
     for key, text in given.items():
         values.pop(key, None)
-        nested = COLUMN_OPTIONS.fullmatch(key) or (key in NESTED_KEYS and text.startswith(("[", "{")))
-        if key in TEXT_KEYS | LIST_KEYS or nested:
+        if key in TEXT_KEYS | LIST_KEYS or _is_nested(key, text):
             values[key] = _literal(key, text)
         else:
             overrides.append(f"++{key}={text}")

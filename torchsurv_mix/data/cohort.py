@@ -1,7 +1,7 @@
 """The user's table, checked, with a mask over the rows that cannot be analysed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,9 +9,13 @@ import pandas as pd
 
 from ..errors import InputError, listing
 from . import columns
+from .completions import Completions, joined_cohorts, stacked_tables
+from .detection import with_limits
 from .encoding import modelled_numbers
-from .outcome import check_subject_rows, event_codes, follow_up
+from .outcome import check_subject_rows, event_codes
 from .roles import Roles
+from .subset import meets
+from .time_scale import entry_and_exit
 
 if TYPE_CHECKING:
     from .history import History
@@ -19,7 +23,11 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Cohort:
-    """Subjects, their exposures and covariates, and their follow-up. Arrays have an entry a row."""
+    """Subjects, their exposures and covariates, and their follow-up. Arrays have an entry a row.
+
+    `values` holds what was observed, on the modelled scale. A value under a detection limit stands there as the
+    limit over root two, and `limits` has its limit.
+    """
 
     roles: Roles
     entry: np.ndarray
@@ -35,11 +43,13 @@ class Cohort:
     weight: np.ndarray
     left_out: dict[tuple[str, str], np.ndarray]
     history: "History | None" = None
+    limits: dict[str, np.ndarray] = field(default_factory=dict)
+    completions: Completions | None = None
 
     @classmethod
     def from_frame(
         cls,
-        frame: pd.DataFrame,
+        frame: pd.DataFrame | Sequence[pd.DataFrame],
         time: str | None = None,
         event: str | None = None,
         exposures: Sequence[str] | None = None,
@@ -49,13 +59,18 @@ class Cohort:
         """Check a table and say which column is what.
 
         Args:
-            time: the end of follow-up.
+            frame: a pandas or Polars table, or a list of completed tables from a multiple imputation.
+            time: the end of follow-up: a number, or a date if `entry` or `origin` is one.
             event: bool or 0/1. Any other coding needs `causes`.
             exposures: what the estimands move.
             covariates: confounders, never selected away. Text is categorical.
             log: columns modelled as logs, but asked and reported in their own units.
             categorical: columns of numeric codes that are categories.
             entry: the start of follow-up, for late entry or start-stop rows.
+            origin: where time is zero, such as the date of birth. With dates it defaults to the first entry.
+            entry_age: age in years at time zero. It makes age the time scale.
+            time_unit: days, weeks, months or years: what dates become (days by default), or what numbers are in.
+            date_format: such as %d/%m/%Y, for dates that could be read two ways.
             id: the subject, where one has several rows.
             strata: a column whose levels get one baseline hazard each.
             weights: sampling weights. Their scale does not matter.
@@ -63,23 +78,34 @@ class Cohort:
             design_strata: survey strata, within which clusters are nested.
             causes: the event values to model. Others pool into the cause `other`.
             censored: the event values that mean censored. `None` or "" in it is the empty cell.
+            subset: {column: value, values or comparisons such as ">=40"}. Other rows stay in the design.
+            below_limit: {column: its 0/1 flag of values under the detection limit}, or all exposures' flags' suffix.
+            detection_limit: a number or a column, or "value", "value*sqrt2" or "value*2" of a flagged cell; one for
+                all, or {column: one of those}. Cells such as "<0.05" need neither keyword.
+            nondetects: "impute" values under a limit, the default, or substitute "limit/sqrt2".
+            imputation: the column that numbers completed tables stacked in one.
             history: a long table of measurements, with the `id` column. An exposure may be one of its columns.
             history_time: its column that says when each measurement was made.
         """
         roles = Roles.from_keywords({"time": time, "event": event, "exposures": exposures, **keywords})
-        measured = None
+        if roles.imputation or (isinstance(frame, list | tuple) and frame and hasattr(frame[0], "columns")):
+            tables = stacked_tables(columns.as_pandas(frame), roles.imputation) if roles.imputation else frame
+            keywords["imputation"] = None
+            return joined_cohorts([cls.from_frame(t, time, event, exposures, history, **keywords) for t in tables])
+        frame, measured = columns.as_pandas(frame, roles.columns), None
         if history is not None:
             from .history import join_history
 
-            frame, measured = join_history(frame, history, roles)
+            frame, measured = join_history(frame, columns.as_pandas(history), roles)
         elif roles.history_time:
             raise InputError("'history_time' needs 'history', the table of measurements.")
         used = {name: columns.column(frame, name) for name in roles.columns}
         if not len(frame):
             raise InputError("The table has no rows.")
-        entry, exit_ = follow_up(used[roles.time], used[roles.entry] if roles.entry else None)
+        entry, exit_, untimed = entry_and_exit(used, roles)
         codes, causes = event_codes(used[roles.event], roles.causes, roles.censored)
-        values, levels = _predictor_values(used, roles)
+        _refuse_untimed_survivors(used[roles.time], untimed[roles.time], codes)
+        values, levels, limits = _predictor_values(used, roles)
         rows = np.arange(len(frame))
         stratum, levels[""] = _strata(used[roles.strata], roles) if roles.strata else (0 * rows, [""])
         subject = _groups(used[roles.id]) if roles.id else rows
@@ -88,9 +114,8 @@ class Cohort:
         weight = _weights(used[roles.weights]) if roles.weights else np.ones(len(frame))
 
         gaps = [
-            (roles.time, np.isnan(exit_)),
+            *untimed.items(),
             (roles.event, codes < 0),
-            (roles.entry, np.isnan(entry)),
             *zip(roles.predictors, np.isnan(values).T, strict=True),
             (roles.strata, stratum < 0),
             (roles.id, subject < 0),
@@ -98,7 +123,8 @@ class Cohort:
             (roles.design_strata, design_stratum < 0),
             (roles.weights, np.isnan(weight)),
         ]
-        left_out = {(name, "missing"): mask for name, mask in gaps if name}
+        left_out = {(name, "outside the subset"): ~meets(used[name], rule) for name, rule in roles.subset.items()}
+        left_out |= {(name, "missing"): mask for name, mask in gaps if name}
         if roles.weights:
             left_out[roles.weights, "zero weight"] = weight == 0
         if roles.id:
@@ -124,6 +150,7 @@ class Cohort:
             weight,
             left_out,
             measured,
+            limits,
         )
 
     def __len__(self) -> int:
@@ -137,9 +164,61 @@ class Cohort:
     def keeping_gaps(self) -> "Cohort":
         """The same cohort for a model that can use rows with empty exposures or covariates."""
         roles = self.roles
-        needed = {roles.entry, roles.id, roles.weights, roles.cluster, roles.design_strata}
+        needed = {
+            roles.entry,
+            roles.origin,
+            roles.entry_age,
+            roles.id,
+            roles.weights,
+            roles.cluster,
+            roles.design_strata,
+        }
         allowed = {(name, "missing") for name in roles.predictors if name not in needed}
         return replace(self, left_out={key: mask for key, mask in self.left_out.items() if key not in allowed})
+
+    def completed(self, number: int) -> "Cohort":
+        """The cohort as one of its imputations completes it."""
+        assert self.completions
+        values, cells = self.values.copy(order="F"), self.completions
+        values[cells.rows, cells.predictors] = cells.values[number]
+        left_out = dict(self.left_out)
+        for index in np.unique(cells.predictors):
+            if (reason := (self.roles.predictors[index], "missing")) in left_out:
+                left_out[reason] = np.isnan(values[:, index])
+        # A row that is out for another reason was not imputed, and its gaps are not why it is out.
+        usable = self.keeping_gaps()
+        eligible = usable.complete
+        left_out = {key: mask for key, mask in left_out.items() if key in usable.left_out or mask[eligible].any()}
+        return replace(self, values=values, left_out=left_out, completions=None, limits={})
+
+    def completed_tables(self) -> pd.DataFrame:
+        """The exposures and covariates of each `imputation` and `row`, in their own units."""
+        if not self.completions:
+            raise InputError("The cohort has no imputations. Make them with torchsurv_mix.impute(cohort).")
+        tables = [self.completed(number).predictors() for number in range(len(self.completions))]
+        return pd.concat(dict(enumerate(tables, 1)), names=["imputation", "row"])
+
+    def predictors(self) -> pd.DataFrame:
+        """The exposures and covariates in their own units."""
+        table = {}
+        for name, values in zip(self.roles.predictors, self.values.T, strict=True):
+            if name in self.levels:
+                table[name] = pd.Categorical.from_codes(np.nan_to_num(values, nan=-1).astype(int), self.levels[name])
+            else:
+                table[name] = np.exp(values) if name in self.roles.log else values
+        return pd.DataFrame(table)
+
+    def describe(self) -> pd.DataFrame:
+        """A paper's first table: each column among all analysed subjects, the censored, and each cause's cases."""
+        from .description import baseline_table
+
+        return baseline_table(self)
+
+    def flow(self) -> pd.DataFrame:
+        """The exclusions one after another, each row counted once, with the rows, subjects and events that remain."""
+        from .description import exclusion_flow
+
+        return exclusion_flow(self)
 
     def exclusions(self) -> pd.DataFrame:
         """Rows left out, by column and reason. A row with several gaps counts under each."""
@@ -154,19 +233,36 @@ class Cohort:
             f"covariates [{listing(self.roles.covariates)}])"
         )
 
+    def _repr_html_(self) -> str:
+        from ..report.notebook import cohort_summary
 
-def _predictor_values(used: dict[str, pd.Series], roles: Roles) -> tuple[np.ndarray, dict[str, list[str]]]:
+        return cohort_summary(self.flow(), self.describe())
+
+
+def _refuse_untimed_survivors(time: pd.Series, empty: np.ndarray, event: np.ndarray) -> None:
+    """A column of dates of death would otherwise leave the survivors out, as incomplete."""
+    if empty[event == 0].sum() > max(1, (event == 0).sum() / 2) and empty[event > 0].sum() <= (event > 0).sum() / 10:
+        advice = "Most censored subjects have none. Give them the time that their follow-up ended."
+        columns.refuse_rows(time, empty & (event == 0), "is empty", advice)
+
+
+def _predictor_values(
+    used: dict[str, pd.Series], roles: Roles
+) -> tuple[np.ndarray, dict[str, list[str]], dict[str, np.ndarray]]:
     values = np.empty((len(used[roles.time]), len(roles.predictors)), order="F")
-    levels, log, categorical = {}, set(roles.log), set(roles.categorical)
+    levels, limits, log, categorical = {}, {}, set(roles.log), set(roles.categorical)
     for index, name in enumerate(roles.predictors):
         if name in log and name in categorical:
             raise InputError(f"Column {name!r} is in 'log' and in 'categorical'. It can be only one.")
-        if name not in log and (name in categorical or columns.is_categorical(used[name])):
-            codes, levels[name] = columns.levels(used[name])
+        cells, limit = with_limits(name, used, roles)
+        if limit is not None:
+            limits[name] = limit
+        if name not in log and (name in categorical or columns.is_categorical(cells)):
+            codes, levels[name] = columns.levels(cells)
             values[:, index] = np.where(codes < 0, np.nan, codes)
         else:
-            values[:, index] = modelled_numbers(used[name], name in log)
-    return values, levels
+            values[:, index] = modelled_numbers(cells, name in log)
+    return values, levels, limits
 
 
 def _strata(values: pd.Series, roles: Roles) -> tuple[np.ndarray, list[str]]:
@@ -177,7 +273,7 @@ def _strata(values: pd.Series, roles: Roles) -> tuple[np.ndarray, list[str]]:
 
 
 def _groups(values: pd.Series) -> np.ndarray:
-    return pd.factorize(values)[0] if values.dtype.kind in "biuf" else columns.levels(values)[0]
+    return pd.factorize(values, sort=True)[0] if values.dtype.kind in "biuf" else columns.levels(values)[0]
 
 
 def _weights(values: pd.Series) -> np.ndarray:

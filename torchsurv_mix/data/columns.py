@@ -1,7 +1,10 @@
 """One column of a user's table as numbers or levels, with errors that name the cell."""
 
 import re
+import sys
+from collections.abc import Collection
 from numbers import Real
+from typing import Any
 from unicodedata import normalize
 
 import numpy as np
@@ -15,9 +18,22 @@ MOST_NUMBERS_AS_LEVELS = 20
 DRESSED_NUMBER = re.compile(r"\W*\d+([.,\s]\d+)*\D*")
 
 
+def as_pandas(frame: Any, names: Collection[str] | None = None) -> pd.DataFrame:
+    """A pandas or Polars frame as pandas. Of a Polars frame that has all of `names`, just those."""
+    if isinstance(frame, pd.DataFrame):
+        return frame
+    polars = sys.modules.get("polars")
+    if polars is None or not isinstance(frame, polars.DataFrame):
+        advice = " Call its collect()." if hasattr(frame, "collect") else ""
+        raise InputError(f"Expected a pandas or Polars DataFrame, not {type(frame).__name__}.{advice}")
+    if names is not None and set(names) <= set(frame.columns):
+        frame = frame[list(names)]
+    # Unlike an Enum's, a Polars Categorical's levels have no order that the user chose.
+    return frame.with_columns(polars.col(polars.Categorical).cast(polars.String)).to_pandas()
+
+
 def column(frame: pd.DataFrame, name: str) -> pd.Series:
-    if not isinstance(frame, pd.DataFrame):
-        raise InputError(f"Expected a pandas DataFrame, not {type(frame).__name__}.")
+    frame = as_pandas(frame, [name])
     if name not in frame.columns:
         raise unknown("column", name, frame.columns)
     values = frame[name]
@@ -112,12 +128,12 @@ def known_levels(values: pd.Series, known: list[str]) -> np.ndarray:
     """Each row's position in `known`, or -1 if empty. An unseen level is refused."""
     codes, names = levels(values)
     position = {text: index for index, text in enumerate(known)}
-    found = np.array([*(position.get(text, position.get(_as_typed(text), -2)) for text in names), -1])[codes]
+    found = np.array([*(position.get(text, position.get(as_typed(text), -2)) for text in names), -1])[codes]
     refuse_rows(values, found == -2, "has an unseen level", f"The fit knows {listing(known)}.")
     return found
 
 
-def _as_typed(text: str) -> str:
+def as_typed(text: str) -> str:
     """The label that this text would have had, had its file's column been read as numbers or booleans."""
     try:
         return label(float(text))

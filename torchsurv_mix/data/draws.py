@@ -1,6 +1,6 @@
 """The draw axis: what its entries are, and the weight matrix behind them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -17,6 +17,7 @@ MOST_DRAWS = 100_000
 # A little bag's draw lies this share of the way from the whole ensemble to the bag, as in Fay's replicates.
 # No draw is then left without events.
 BAG_SHARE = 0.5
+IMPUTATION_SEED_STEP = 1_000_003
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Draws:
     - posterior: draws from `chains` chains, one chain after another. Their mean is the estimate.
 
     A sampler that cannot put the sampling design into its draws gives the `design_effect` that their variance lacks.
+    With `imputations`, the axis is that many runs of equal length, each laid out as above, and `count` is their total.
     """
 
     kind: Kind
@@ -39,6 +41,7 @@ class Draws:
     degrees_of_freedom: int | None = None
     chains: int = 1
     design_effect: float = 1.0
+    imputations: int = 1
 
     @property
     def first(self) -> int:
@@ -46,7 +49,12 @@ class Draws:
         return int(self.kind in FULL_FIT_FIRST)
 
     def __len__(self) -> int:
-        return self.first + self.count
+        return self.first * self.imputations + self.count
+
+    def of_imputation(self, number: int) -> "Draws":
+        """One imputation's own draws, which are independent of the others'."""
+        seed = (self.seed + number * IMPUTATION_SEED_STEP) % 2**63
+        return replace(self, count=self.count // self.imputations, seed=seed, imputations=1)
 
 
 def uniform_bits(seed: int, streams: Tensor, count: int) -> Tensor:
@@ -105,6 +113,14 @@ class WeightMatrix:
         return len(self.draws)
 
     def __getitem__(self, draws: slice) -> Tensor:
+        if self.draws.imputations > 1:
+            (low, high, _), run = draws.indices(len(self)), len(self) // self.draws.imputations
+            return torch.cat(
+                [
+                    WeightMatrix(self.sample, self.draws.of_imputation(k))[max(low - k * run, 0) : high - k * run]
+                    for k in range(low // run, -(-high // run))
+                ]
+            )
         index = self._index(draws)
         unperturbed = self.draws.kind == "posterior" and self.sample.design.simple
         if unperturbed or (self.draws.first and draws.indices(len(self))[1] == 1):

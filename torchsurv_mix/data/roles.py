@@ -1,12 +1,22 @@
-"""Which column of a table plays which part."""
+"""Which column of a table plays which part, and how those columns are coded."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
+from numbers import Real
 from typing import Any
 
 from ..errors import InputError, listing, unknown
+from .columns import label
 
-SINGLE = ("time", "event", "entry", "id", "strata", "weights", "cluster", "design_strata", "history_time")
+SINGLE = (
+    *("time", "event", "entry", "origin", "entry_age", "id", "strata"),
+    *("weights", "cluster", "design_strata", "imputation", "history_time"),
+)
+MAPPINGS = ("below_limit", "detection_limit", "subset")
+DAYS_IN = {"days": 1.0, "weeks": 7.0, "months": 365.25 / 12, "years": 365.25}
+# What a flagged cell's limit is, by what the laboratory put in the cell.
+LIMIT_FACTORS = {"value": 1.0, "value*sqrt2": 2**0.5, "value*2": 2.0}
+CHOICES = {"time_unit": tuple(DAYS_IN), "nondetects": ("impute", "limit/sqrt2")}
 
 
 def as_list(value: Any) -> list[Any]:
@@ -32,6 +42,15 @@ class Roles:
     causes: list[Any] | None = None
     censored: list[Any] | None = None
     history_time: str | None = None
+    origin: str | None = None
+    entry_age: str | None = None
+    time_unit: str | None = None
+    date_format: str | None = None
+    below_limit: dict[str, str] = field(default_factory=dict)
+    detection_limit: dict[str, str | float] = field(default_factory=dict)
+    nondetects: str | None = None
+    imputation: str | None = None
+    subset: dict[str, list[str]] = field(default_factory=dict)
 
     @classmethod
     def from_keywords(cls, keywords: dict[str, Any]) -> "Roles":
@@ -40,18 +59,18 @@ class Roles:
         for name, value in keywords.items():
             if name not in known:
                 raise unknown("cohort keyword", name, known)
-            if value is None:
-                continue
-            values = as_list(value)
-            if name not in ("causes", "censored") and not all(isinstance(item, str) for item in values):
-                raise InputError(f"'{name}' takes column names as text, not {type(value).__name__} values.")
-            if name in SINGLE and len(values) > 1:
-                raise InputError(f"'{name}' takes one column. Combine {listing(values)} into one.")
-            if values or name in ("causes", "censored"):
-                given[name] = values[0] if name in SINGLE else values
+            if value is not None and name not in MAPPINGS and (checked := _checked(name, value)) is not None:
+                given[name] = checked
         for name in ("time", "event", "exposures"):
             if name not in given:
                 raise InputError(f"'{name}' is required: name its column.")
+        flags, limits, subset = ({} if keywords.get(name) is None else keywords[name] for name in MAPPINGS)
+        flags = {name: name + flags for name in given["exposures"]} if isinstance(flags, str) else flags
+        given["below_limit"] = {name: str(flag) for name, flag in _mapping("below_limit", flags).items()}
+        if not isinstance(limits, Mapping):
+            limits = dict.fromkeys(flags or given["exposures"], limits)
+        given["detection_limit"] = {name: _limit(name, limit) for name, limit in limits.items()}
+        given["subset"] = {name: list(map(label, as_list(v))) for name, v in _mapping("subset", subset).items()}
         return cls(**given)
 
     def __post_init__(self) -> None:
@@ -62,12 +81,18 @@ class Roles:
                     raise InputError(f"Column {name!r} is in '{taken[name]}' and in '{role}'. List it once.")
                 taken[name] = role
         predictors, inputs = set(self.predictors), set(self.inputs)
-        for name in self.log:
-            if name not in predictors:
-                raise unknown("exposure or covariate in 'log':", name, self.predictors)
-        for name in self.categorical:
-            if name not in inputs:
-                raise unknown("exposure or covariate in 'categorical':", name, self.predictors)
+        for role in ("log", "below_limit", "detection_limit", "categorical"):
+            for name in getattr(self, role):
+                if name not in (inputs if role == "categorical" else predictors):
+                    raise unknown(f"exposure or covariate in '{role}':", name, self.predictors)
+        for name in self.below_limit.keys() - self.detection_limit.keys():
+            raise InputError(
+                f"'below_limit' flags {name!r}, so 'detection_limit' must give its limit: a number, a column, or "
+                f"one of {listing(LIMIT_FACTORS)} to work it out from the flagged value."
+            )
+        for name, limit in self.detection_limit.items():
+            if limit in LIMIT_FACTORS and name not in self.below_limit:
+                raise InputError(f"detection_limit={limit!r} needs 'below_limit' to flag the values of {name!r}.")
 
     @property
     def predictors(self) -> list[str]:
@@ -82,4 +107,39 @@ class Roles:
     def columns(self) -> list[str]:
         """The columns of the subjects' table."""
         single = (getattr(self, role) for role in SINGLE if role != "history_time")
-        return list(dict.fromkeys([*filter(None, single), *self.predictors]))
+        limits = [name for name in self.detection_limit.values() if isinstance(name, str) and name not in LIMIT_FACTORS]
+        further = [*self.below_limit.values(), *limits, *self.subset]
+        return list(dict.fromkeys([*filter(None, single), *self.predictors, *further]))
+
+
+def _checked(name: str, value: Any) -> Any:
+    values = as_list(value)
+    if name in ("causes", "censored"):
+        return values
+    if name in CHOICES and value not in CHOICES[name]:
+        raise InputError(f"'{name}' must be one of {listing(CHOICES[name])}, not {value!r}.")
+    if not all(isinstance(item, str) for item in values):
+        raise InputError(f"'{name}' takes column names as text, not {type(value).__name__} values.")
+    if name not in (*SINGLE, *CHOICES, "date_format"):
+        return values or None
+    if len(values) > 1:
+        advice = "Name the start in 'entry'." if name == "time" else f"Combine {listing(values)} into one."
+        raise InputError(f"'{name}' takes one column. {advice}")
+    return values[0] if values else None
+
+
+def _mapping(name: str, value: Any) -> Mapping[str, Any]:
+    if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
+        raise InputError(f"'{name}' takes {{column: value}}, not {type(value).__name__}.")
+    return value
+
+
+def _limit(name: str, limit: Any) -> str | float:
+    if isinstance(limit, str):
+        try:
+            limit = float(limit)  # The command line gives numbers as text.
+        except ValueError:
+            return limit
+    if isinstance(limit, bool) or not isinstance(limit, Real) or not 0 < float(limit) < float("inf"):
+        raise InputError(f"The 'detection_limit' of {name!r} must be a positive number or a column, not {limit!r}.")
+    return float(limit)

@@ -1,6 +1,7 @@
 """A fitted model joined to what is needed to question it."""
 
-from dataclasses import dataclass, field
+from copy import copy
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,15 +10,16 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ..data.columns import column, label, numbers, refuse_rows
+from ..data.columns import as_pandas, column, label, numbers, refuse_rows
 from ..data.draws import Draws, WeightMatrix
 from ..data.encoding import Encoding, Profiles
 from ..data.roles import Roles, as_list
 from ..errors import InputError, unknown, warn
 from ..layers.hazards import CauseSpecificHazards, Hazards
+from ..layers.mixture import MixedHazards
 from ..likelihoods.risk_sets import take
 from .grids import Grids
-from .intervals import summarise
+from .intervals import simultaneous_limits, summarise
 from .measures import (
     MOST_STEPS,
     Incidence,
@@ -56,7 +58,10 @@ def one_time(time: Any, default: float, name: str) -> float:
 
 @dataclass
 class Analysis:
-    """`weights` leads to the analysed rows. A loaded checkpoint has none."""
+    """`weights` leads to the analysed rows. A loaded checkpoint has none.
+
+    With imputations it leads to the first completed table, and `completed` has each one's features.
+    """
 
     hazards: Hazards
     draws: Draws
@@ -67,7 +72,22 @@ class Analysis:
     subjects: int
     device: torch.device
     weights: WeightMatrix | None = None
-    _sampled: dict[tuple[Any, ...], Population] = field(default_factory=dict)
+    completed: list[Tensor] = field(default_factory=list)
+    _sampled: dict[tuple[Any, ...], Population] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def imputations(self) -> list["Analysis"]:
+        """Each imputation's own analysis, along the draw axis. Without imputations, just this one."""
+        if self.draws.imputations == 1:
+            return [self]
+        assert isinstance(self.hazards, MixedHazards)
+        parts = []
+        for number, hazards in enumerate(self.hazards.members):
+            draws, matrix = self.draws.of_imputation(number), self.weights
+            if matrix is not None:
+                matrix = WeightMatrix(replace(matrix.sample, x=self.completed[number]), draws)
+            parts.append(replace(self, hazards=hazards, draws=draws, weights=matrix, completed=[]))
+        return parts
 
     @property
     def grids(self) -> Grids:
@@ -80,7 +100,8 @@ class Analysis:
 
     def usable(self, values: np.ndarray, stratum: np.ndarray) -> np.ndarray:
         """A mask of the rows that the model can predict for. A forest needs no value but the stratum."""
-        parts = self.hazards.by_cause if isinstance(self.hazards, CauseSpecificHazards) else [self.hazards]
+        hazards = self.imputations[0].hazards
+        parts = hazards.by_cause if isinstance(hazards, CauseSpecificHazards) else [hazards]
         if all(getattr(part, "takes_gaps", False) for part in parts):
             return stratum >= 0
         return ~np.isnan(values).any(1) & (stratum >= 0)
@@ -118,19 +139,46 @@ class Analysis:
         start = None if isinstance(measure, LogHazard) else measure.start
         self.reference.check_times(measure.times.cpu().numpy(), strata, self.encoding, start)
 
-    def limits(self, values: Tensor, level: float, bounds: tuple[float, float] | None = None) -> dict[str, np.ndarray]:
-        estimate, lower, upper = summarise(values, self.draws, level, bounds).cpu().numpy()
+    def limits(
+        self, values: Tensor, level: float, bounds: tuple[float, float] | None = None, simultaneous: bool = False
+    ) -> dict[str, np.ndarray]:
+        estimate, lower, upper = (
+            (simultaneous_limits if simultaneous else summarise)(values, self.draws, level, bounds).cpu().numpy()
+        )
         return {"estimate": estimate, "lower": lower, "upper": upper}
 
     def averaged(
-        self, measure: Measure, settings: np.ndarray, frame: pd.DataFrame | None, *, headline: bool = False
+        self,
+        measure: Measure,
+        settings: np.ndarray,
+        frame: pd.DataFrame | None,
+        *,
+        headline: bool = False,
+        ranking: Measure | None = None,
     ) -> tuple[Tensor, int]:
-        """[draws, settings]: `measure` averaged over covariates, and how many subjects were averaged."""
-        population = self._population(measure, frame, headline)
+        """[draws, settings]: `measure` averaged over covariates, and how many subjects were averaged.
+
+        A sample of subjects is chosen by `ranking`, if several measures are to share one.
+        """
+        if self.draws.imputations > 1:
+            parts = [
+                part.averaged(
+                    part.own(measure), settings, frame, headline=headline, ranking=ranking and part.own(ranking)
+                )
+                for part in self.imputations
+            ]
+            return torch.cat([means for means, _ in parts]), parts[0][1]
+        population = self._population(ranking or measure, frame, headline)
         which = pd.factorize(np.array([setting.tobytes() for setting in settings + 0.0], dtype=object))[0]
         distinct = settings[np.unique(which, return_index=True)[1]]
         means = population.average(measure, self._features(distinct), len(self.draws))
         return means[:, torch.as_tensor(which, device=self.device)], population.subjects
+
+    def own(self, measure: Measure) -> Measure:
+        """The same measure of this analysis's hazards."""
+        same = copy(measure)
+        same.hazards = self.hazards
+        return same
 
     def affordable(self, subjects: int) -> int:
         """Sums of trees cost far more for each profile, and their wide intervals hide a smaller sample's error."""
@@ -181,8 +229,10 @@ class Analysis:
     def subjects_of(self, frame: pd.DataFrame, *, exposures: bool = False) -> Population:
         """The subjects of `frame`, each by its first row, with sampling weights if it has that column."""
         roles = self.roles
-        if not isinstance(frame, pd.DataFrame):
-            raise InputError(f"'population' must be a pandas DataFrame, not {type(frame).__name__}.")
+        try:
+            frame = as_pandas(frame)
+        except InputError as error:
+            raise InputError(f"'population' must be a table of subjects. {error}") from None
         if roles.id in frame and roles.entry in frame:
             frame = frame.sort_values(roles.entry, kind="stable").drop_duplicates(roles.id)
         values, stratum = self.encoding.values(frame, exposures=exposures), self.encoding.stratum(frame)

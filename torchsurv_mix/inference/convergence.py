@@ -1,5 +1,7 @@
 """R-hat and effective sample size, on ranks and split chains (Vehtari and others, 2021)."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -13,6 +15,11 @@ def chain_diagnostics(values: Tensor, draws: Draws) -> dict[str, np.ndarray]:
     """The columns `r_hat` and `ess` for `values` [draws, quantities], if the draws are chains."""
     if draws.chains < 2:
         return {}
+    if draws.imputations > 1:
+        # Imputations differ by right, so each one's chains are judged about their own centre.
+        runs = values.unflatten(0, (draws.imputations, -1))
+        values = (runs - runs.median(1, keepdim=True).values).flatten(0, 1)
+        draws = replace(draws, chains=draws.chains * draws.imputations)
     length = len(values) // draws.chains
     if length < LEAST_DRAWS_IN_CHAIN:
         return {name: np.full(values.shape[1], np.nan) for name in ("r_hat", "ess")}

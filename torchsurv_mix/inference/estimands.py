@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from ..data.encoding import Profiles
 from ..data.roles import as_list
@@ -38,6 +39,7 @@ class Question:
     cause: object
     population: pd.DataFrame | None
     level: float
+    simultaneous: bool = False
 
     def measure(self, kind: type[Measure]) -> Measure:
         time = one_time(self.time, self.analysis.reference.time, "time")
@@ -62,7 +64,14 @@ class Question:
             **({"cause": causes[measure.cause] if by_cause else "any"} if len(causes) > 1 else {}),
             "subjects": subjects,
             "level": self.level,
+            **({"band": "simultaneous"} if self.simultaneous else {}),
         }
+
+    def limits(self, values: Tensor, bounds: tuple[float, float] | None = None) -> dict[str, np.ndarray]:
+        return self.analysis.limits(values, self.level, bounds, self.simultaneous)
+
+    def ratio_limits(self, logs: Tensor) -> dict[str, np.ndarray]:
+        return {name: np.exp(values) for name, values in self.limits(logs).items()}
 
     def extrapolated(self, settings: np.ndarray) -> np.ndarray:
         return self.analysis.reference.extrapolated(self.analysis.encoding.features(settings))
@@ -111,12 +120,12 @@ def _curve(question: Question, labels: dict[str, Any], settings: np.ndarray, aga
     means, subjects = analysis.averaged(measure, settings, question.population)
     both = np.concatenate([settings, np.broadcast_to(against, settings.shape)])
     own, other = analysis.averaged(question.measure(LogHazard), both, question.population)[0].chunk(2, 1)
-    ratio = {name: np.exp(values) for name, values in analysis.limits(own - other, question.level).items()}
+    ratio = question.ratio_limits(own - other)
     return pd.DataFrame(
         {
             "estimand": "incidence" if by_cause else "survival",
             **labels,
-            **analysis.limits(means, question.level, measure.bounds),
+            **question.limits(means, measure.bounds),
             "hazard_ratio": ratio["estimate"],
             "hazard_ratio_lower": ratio["lower"],
             "hazard_ratio_upper": ratio["upper"],
@@ -183,14 +192,16 @@ def joint_response(question: Question, exposures: Sequence[str] | None, quantile
 def baseline_hazard(analysis: Analysis, cause: object) -> pd.DataFrame:
     hazards, encoding, index = analysis.hazards, analysis.encoding, analysis.cause_index(cause)
     # Only the full-data fit is exact at every knot, so a refitted model needs no other draw.
-    draws = slice(0, 1 if analysis.draws.first else len(analysis.draws))
+    draws = slice(0, 1 if analysis.draws.first else len(analysis.imputations[0].draws))
     x, tables = hazards.knots.new_zeros(1, len(encoding.terms)), []
     for stratum, name in enumerate(encoding.strata):
         profile = Profiles(x, x.new_full((1,), stratum, dtype=torch.long))
         times = hazards.knots[hazards.knots <= analysis.reference.last_exit[stratum]]
         size = chunk_size(draws.stop, analysis.device, cpu_scale=16)
         parts = [
-            hazards.cumulative_hazard(profile, times[some], draws)[:, 0, :, index].mean(0)
+            torch.cat([part.hazards.cumulative_hazard(profile, times[some], draws) for part in analysis.imputations])[
+                :, 0, :, index
+            ].mean(0)
             for some in chunks(len(times), size)
         ]
         table = pd.DataFrame(

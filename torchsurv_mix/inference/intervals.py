@@ -11,6 +11,9 @@ from torch import Tensor
 from ..data.draws import BAG_SHARE, Draws
 from ..errors import InputError
 
+# Rubin's critical value is interpolated between this many shares of the variance.
+RUBIN_STEPS = 256
+
 
 def check_level(level: float) -> float:
     if not isinstance(level, Real) or not 0 < level < 1:
@@ -23,7 +26,7 @@ def draws_needed(level: float) -> int:
     return ceil(round(2 / (1 - level) - 1, 6))
 
 
-def critical_value(level: float, degrees_of_freedom: int | None) -> float:
+def critical_value(level: float, degrees_of_freedom: float | None) -> float:
     tail = (1 + check_level(level)) / 2
     if degrees_of_freedom is None:
         return NormalDist().inv_cdf(tail)
@@ -35,26 +38,86 @@ def critical_value(level: float, degrees_of_freedom: int | None) -> float:
 def summarise(values: Tensor, draws: Draws, level: float, bounds: tuple[float, float] | None = None) -> Tensor:
     """[draws, ...] to [3, ...]: the estimate, and the lower and upper limits. Ratios come in as logs."""
     level = check_level(level)
-    estimate = values[0] if draws.first else values.mean(0)
-    spread = values[draws.first :]
-    if draws.count < 2 or draws.kind == "fold":
-        lower = upper = torch.full_like(estimate, torch.nan)
-    elif draws.kind == "survey":
-        margin = (spread - estimate).square().mean(0).sqrt() * critical_value(level, draws.degrees_of_freedom)
-        lower, upper = estimate - margin, estimate + margin
-    elif draws.kind == "little_bags":
-        freedom = min(draws.count // 2, draws.degrees_of_freedom or draws.count)
-        margin = little_bags_variance((spread - estimate) / BAG_SHARE).sqrt() * critical_value(level, freedom)
-        lower, upper = estimate - margin, estimate + margin
-    else:
-        if level > 0.95 and draws.count < draws_needed(level):
-            raise InputError(f"level={level:g} needs {draws_needed(level):,} draws, and the fit has {draws.count:,}.")
-        lower, upper = _percentiles(spread, (1 - level) / 2)
-        if draws.design_effect != 1:
-            few_units = critical_value(level, draws.degrees_of_freedom) / critical_value(level, None)
-            lower, upper = (estimate.lerp(end, draws.design_effect**0.5 * few_units) for end in (lower, upper))
+    estimate, spread, between = _pooled(values, draws)
+    lower, upper = _limits(estimate, spread, draws, level)
+    if between is not None:
+        lower, upper = _widened_by_rubin(estimate, lower, upper, between, draws, level)
     limits = torch.stack([estimate, lower, upper])
     return limits if bounds is None else limits.clamp_(*bounds)
+
+
+def simultaneous_limits(
+    values: Tensor, draws: Draws, level: float, bounds: tuple[float, float] | None = None
+) -> Tensor:
+    """`summarise` for [draws, points], with limits that cover all the points at once.
+
+    The draws' largest standardised deviation tells the level that each point then needs.
+    """
+    limits = summarise(values, draws, level)
+    estimate, spread, _ = _pooled(values, draws)
+    deviations = spread - estimate
+    error = deviations.square().mean(0).sqrt()
+    varies = error > 1e-12 * (1 + estimate.abs())
+    if draws.count > 1 and varies.any():
+        largest = float(_percentiles((deviations / error)[:, varies].abs().amax(1), 1 - level)[1])
+        bonferroni = 1 - (1 - level) / int(varies.sum())
+        needed = min(max(2 * NormalDist().cdf(largest) - 1, level), bonferroni)
+        wider = critical_value(needed, draws.degrees_of_freedom) / critical_value(level, draws.degrees_of_freedom)
+        limits[1:] = estimate.lerp(limits[1:], wider)
+    return limits if bounds is None else limits.clamp_(*bounds)
+
+
+def _pooled(values: Tensor, draws: Draws) -> tuple[Tensor, Tensor, Tensor | None]:
+    """The estimate, the draws proper, and any variance between imputations, whose draws are moved to one centre."""
+    if draws.imputations == 1:
+        return values[0] if draws.first else values.mean(0), values[draws.first :], None
+    runs = values.unflatten(0, (draws.imputations, -1))
+    own = runs[:, 0] if draws.first else runs.mean(1)
+    estimate = own.mean(0)
+    return estimate, (runs[:, draws.first :] + (estimate - own)[:, None]).flatten(0, 1), own.var(0)
+
+
+def _limits(estimate: Tensor, spread: Tensor, draws: Draws, level: float) -> tuple[Tensor, Tensor]:
+    if draws.count < 2 or draws.kind == "fold":
+        return torch.full_like(estimate, torch.nan), torch.full_like(estimate, torch.nan)
+    if draws.kind == "survey":
+        margin = (spread - estimate).square().mean(0).sqrt() * critical_value(level, draws.degrees_of_freedom)
+        return estimate - margin, estimate + margin
+    if draws.kind == "little_bags":
+        freedom = min(draws.count // 2, draws.degrees_of_freedom or draws.count)
+        margin = little_bags_variance((spread - estimate) / BAG_SHARE).sqrt() * critical_value(level, freedom)
+        return estimate - margin, estimate + margin
+    if level > 0.95 and draws.count < draws_needed(level):
+        raise InputError(f"level={level:g} needs {draws_needed(level):,} draws, and the fit has {draws.count:,}.")
+    lower, upper = _percentiles(spread, (1 - level) / 2)
+    if draws.design_effect == 1:
+        return lower, upper
+    wider = draws.design_effect**0.5 * critical_value(level, draws.degrees_of_freedom) / critical_value(level, None)
+    return estimate.lerp(lower, wider), estimate.lerp(upper, wider)
+
+
+def rubin_freedom(share: np.ndarray, imputations: int, complete: int | None) -> np.ndarray:
+    """Barnard and Rubin's degrees of freedom, where `share` of the variance lies between imputations."""
+    inverse = np.square(share) / (imputations - 1)
+    if complete is not None:
+        inverse = inverse + 1 / np.maximum((complete + 1) / (complete + 3) * complete * (1 - share), 1)
+    return 1 / np.clip(inverse, 1e-9, 1)
+
+
+def _widened_by_rubin(
+    estimate: Tensor, lower: Tensor, upper: Tensor, between: Tensor, draws: Draws, level: float
+) -> tuple[Tensor, Tensor]:
+    """Rubin's rules on each side of the estimate, so that a skewed interval stays skewed."""
+    from scipy.special import stdtrit
+
+    sides = torch.stack([estimate - lower, upper - estimate]).clamp(min=0)
+    within = (sides / critical_value(level, draws.degrees_of_freedom)).square()
+    added = (1 + 1 / draws.imputations) * between
+    place = (added / (within.mean(0) + added)).nan_to_num() * RUBIN_STEPS
+    freedom = rubin_freedom(np.linspace(0, 1, RUBIN_STEPS + 1), draws.imputations, draws.degrees_of_freedom)
+    table, step = estimate.new_tensor(stdtrit(freedom, (1 + level) / 2)), place.long().clamp(max=RUBIN_STEPS - 1)
+    below, above = (within + added).sqrt() * table[step].lerp(table[step + 1], place - step)
+    return estimate - below, estimate + above
 
 
 def little_bags_variance(deviations: Tensor) -> Tensor:
@@ -73,7 +136,7 @@ def little_bags_variance(deviations: Tensor) -> Tensor:
 
 def widen_to_monotone(limits: np.ndarray, times: np.ndarray, draws: Draws, *, falling: bool) -> None:
     """Make the limits in [3, ..., times] move one way, as their curve does. A variance's noise can bend them back."""
-    if draws.kind != "little_bags" and draws.design_effect == 1:
+    if draws.kind != "little_bags" and draws.design_effect == 1 and draws.imputations == 1:
         return
     order = np.argsort(times if falling else -times, kind="stable")
     empty = np.isnan(limits)

@@ -52,3 +52,7 @@ class MixedHazards(Hazards):
     @property
     def separable(self) -> bool:
         return all(member.separable for member in self.members)
+
+    @property
+    def subdistribution(self) -> bool:
+        return self.members[0].subdistribution

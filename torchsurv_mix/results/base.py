@@ -3,15 +3,19 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from ..errors import unknown
+from ..errors import InputError, unknown
 from ..inference.analysis import Analysis, one_time
 from ..inference.estimands import Question
 from ..inference.intervals import check_level
+from ..runtime import with_less_memory
+
+if TYPE_CHECKING:
+    from ..fitting import Recipe
 
 Exposures = str | Sequence[str] | None
 Frame: TypeAlias = pd.DataFrame | None
@@ -26,18 +30,30 @@ class FitState:
     warnings: list[str]
     tables: dict[str, pd.DataFrame]
     answers: dict[str, pd.DataFrame] = field(default_factory=dict)
+    recipe: "Recipe | None" = None
 
-    def _answer(self, estimand: Callable[..., pd.DataFrame], question: Question, *arguments: Any) -> pd.DataFrame:
+    def _answer(
+        self, estimand: Callable[..., pd.DataFrame], question: Question, *arguments: Any, keep: bool = False
+    ) -> pd.DataFrame:
         """Averages over the cohort are kept, because a checkpoint cannot compute them again."""
         check_level(question.level)
-        if question.population is not None or not self.analysis.adjusted:
-            return estimand(question, *arguments)
+        if question.population is not None or not (self.analysis.adjusted or keep):
+            return with_less_memory(lambda: estimand(question, *arguments))
         reference = self.analysis.reference
         when = [one_time(question.time, reference.time, "time"), one_time(question.start, reference.start, "start")]
-        key = json.dumps([estimand.__name__, *when, question.cause, question.level, *arguments], default=_plain)
+        asked = [estimand.__name__, *when, question.cause, question.level, *arguments]
+        return self._kept([*asked, *["simultaneous"] * question.simultaneous], lambda: estimand(question, *arguments))
+
+    def _kept(self, asked: list[Any], make: Callable[[], pd.DataFrame]) -> pd.DataFrame:
+        key = json.dumps(asked, default=_plain)
         if key not in self.answers:
-            self.answers[key] = estimand(question, *arguments)
+            self.answers[key] = with_less_memory(make)
         return self.answers[key].copy()
+
+    def _recipe(self, wanted: str) -> "Recipe":
+        if self.recipe is None:
+            raise InputError(f"A checkpoint holds no subject's row, so it has {wanted} only if made before saving.")
+        return self.recipe
 
     def table(self, name: str) -> pd.DataFrame:
         """One of `tables`, such as 'exclusions' or 'correlations'."""

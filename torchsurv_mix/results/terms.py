@@ -17,7 +17,8 @@ class Terms(FitState):
         chosen = self.analysis.causes[self.analysis.cause_index(cause)]
         if "cause" in table:
             table = table[table["cause"] == chosen].reset_index(drop=True)
-        margin = table["se"] * critical_value(level, self.analysis.draws.degrees_of_freedom)
+        freedom = table.get("df", [self.analysis.draws.degrees_of_freedom])
+        margin = table["se"].to_numpy() * [critical_value(level, each) for each in freedom]
         return table.assign(lower=table["estimate"] - margin, upper=table["estimate"] + margin)
 
     def inclusion(self) -> pd.DataFrame:
