@@ -47,15 +47,15 @@ def assert_same(model, fit, frame=NEW):
 def every_answer(fit):
     tables = [
         fit.hazard_ratio(),
-        fit.survival_difference(),
-        fit.restricted_mean_difference(),
         fit.incidence_difference(),
         fit.exposure_response("a"),
         fit.interaction("a", "b"),
         fit.predict_hazard(NEW, [4.0]),
         fit.predict_incidence(NEW, [8.0]),
-        fit.survival_difference(population=NEW),
+        fit.incidence_difference(population=NEW),
     ]
+    if not fit.analysis.hazards.subdistribution:
+        tables += [fit.survival_difference(), fit.restricted_mean_difference(), fit.survival_difference(population=NEW)]
     return np.concatenate([table[LIMITS].to_numpy() for table in tables])
 
 
@@ -166,7 +166,11 @@ def test_incidences_and_survival_sum_to_one(model):
     frame = FRAME.assign(event=FRAME.event * (1 + (FRAME.family % 3 == 0)))
     fit = quick_fit(cohort_of(frame, causes=[1, 2]), model)
     first, second = (fit.predict_incidence(NEW, TIMES, cause=cause).estimate for cause in (1, 2))
-    assert_allclose(first + second + fit.predict_survival(NEW, TIMES).estimate, 1, atol=1e-6)
+    if model == "fine_gray":
+        with pytest.raises(tsm.InputError, match="Subdistribution"):
+            fit.predict_survival(NEW, TIMES)
+    else:
+        assert_allclose(first + second + fit.predict_survival(NEW, TIMES).estimate, 1, atol=1e-6)
     assert first.mean() > second.mean() > 0
 
 

@@ -15,6 +15,7 @@ from ..errors import InputError, unknown
 from ..inference.analysis import Analysis
 from ..likelihoods.cox import TINY, CoxLikelihood, CoxState
 from ..likelihoods.risk_sets import RiskSets
+from ..likelihoods.subdistribution import SubdistributionSets
 from ..runtime import chunks
 from ..solvers.newton import invert, refuse_collinear
 from ..solvers.sandwich import gradient_covariance
@@ -34,10 +35,12 @@ class Residuals:
 
     def __init__(self, analysis: Analysis, cohort: Cohort | None, cause: object, ties: str) -> None:
         self.cause, self.ties = analysis.cause_index(cause), ties
-        self.sample = scored_rows(analysis, cohort).for_cause(self.cause + 1)
+        rows, self.subdistribution = scored_rows(analysis, cohort), analysis.hazards.subdistribution
+        self.sample = rows.for_cause(self.cause + 1)
         if not self.sample.event.any():
             raise InputError(f"The cohort has no events of cause {analysis.causes[self.cause]!r}.")
-        self.forecaster, self.sets = forecaster_of(analysis, self.sample), RiskSets(self.sample)
+        self.forecaster = forecaster_of(analysis, self.sample)
+        self.sets = SubdistributionSets(rows, self.cause + 1) if self.subdistribution else RiskSets(self.sample)
 
     def table(self, kind: str) -> pd.DataFrame:
         if kind not in KINDS:
@@ -137,7 +140,7 @@ class Residuals:
     def proportional_hazards_test(self, transform: str) -> pd.DataFrame:
         """The score test for adding x g(t) to the model's log hazard, with a constant effect of x as nuisance."""
         sample, x, drift = self.sample, self._features(), self._transformed_times(transform)
-        width, robust = x.shape[1], not sample.design.simple
+        width, robust = x.shape[1], self.subdistribution or not sample.design.simple
         gradients, informations = x.new_zeros(2, width, len(sample)), x.new_zeros(3, width, width)
         for whole in self._partial_likelihoods():
             for power in range(3):

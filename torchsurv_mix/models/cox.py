@@ -38,10 +38,14 @@ class Cox(Model):
         return self.regress(sample, weights, lambda linear: linear)[0]
 
     def regress(
-        self, sample: Sample, weights: WeightMatrix, as_score: Callable[[LinearScore], Score]
+        self,
+        sample: Sample,
+        weights: WeightMatrix,
+        as_score: Callable[[LinearScore], Score],
+        sets: RiskSets | None = None,
     ) -> tuple[Fitted, Tensor]:
         """The fit and its coefficients' covariance. `as_score` lets a model recode profiles as it did `sample`."""
-        sets, x = RiskSets(sample), sample.x
+        sets, x = RiskSets(sample) if sets is None else sets, sample.x
         check_identified(sample, sets)
         objective_for = partial(LinearCox, x, sets, self.ties, None)
         objective = objective_for(sample.weight[None])

@@ -28,6 +28,8 @@ def members(name: str, value: Any) -> dict[str, dict[str, Any]]:
     choices = model_choices(name, value)
     if len(choices) < 2 or any(choice["model"] == "ensemble" for choice in choices.values()):
         raise InputError(f"'{name}' must name two or more models, none of them an ensemble.")
+    if any(choice["model"] == "fine_gray" for choice in choices.values()):
+        raise InputError(f"'{name}' cannot hold 'fine_gray': an ensemble mixes cause-specific hazards.")
     return choices
 
 

@@ -19,6 +19,7 @@ METRIC_TITLES = {
     "harrell_c": "Harrell's C",
     "uno_c": "Uno's C",
     "antolini_c": "Antolini's C",
+    "wolbers_c": "Wolbers's C",
     "auc": "AUC",
     "brier": "Brier score",
     "integrated_brier": "Integrated Brier score",

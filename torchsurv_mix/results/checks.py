@@ -28,8 +28,8 @@ class Checks(FitState):
         Args:
             times: for the AUC and the Brier score; by default five even steps to the default time. The latest is
                 the horizon of Uno's concordance, the integrated Brier score and calibration.
-            metrics: any of harrell_c, uno_c, antolini_c, auc, brier, integrated_brier, log_likelihood,
-                calibration and importance. By default all but the last.
+            metrics: any of harrell_c, uno_c, antolini_c, wolbers_c, auc, brier, integrated_brier, log_likelihood,
+                calibration and importance. By default all but the last, and wolbers_c only with several causes.
         """
         from ..evaluation.validation import evaluate
 

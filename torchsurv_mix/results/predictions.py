@@ -36,10 +36,17 @@ class Predictions(FitState):
         return predict(self.analysis, RestrictedMean, frame, times, start, None, level)
 
     def survival_by_group(
-        self, frame: pd.DataFrame, by: str, times: Any = None, *, start: float | None = None, level: float = 0.95
+        self,
+        frame: pd.DataFrame,
+        by: str,
+        times: Any = None,
+        *,
+        start: float | None = None,
+        cause: object = None,
+        level: float = 0.95,
     ) -> pd.DataFrame:
-        """The mean predicted survival of the subjects of `frame` at each level of `by`, not adjusted."""
-        return dependence.survival_by_group(self.analysis, frame, by, times, start, level)
+        """The mean predicted survival, or a cause's incidence, of the subjects of `frame` by group, not adjusted."""
+        return dependence.survival_by_group(self.analysis, frame, by, times, start, level, cause)
 
     def out_of_bag(self, times: Any = None, *, start: float | None = None, cause: object = None) -> pd.DataFrame:
         """A forest's survival, cumulative hazard and mortality for each row, from the trees that did not see it."""

@@ -10,7 +10,7 @@ from ...data.draws import FULL_FIT_FIRST, Draws, WeightMatrix
 from ...data.encoding import Encoding
 from ...data.sample import Sample
 from ...errors import InputError, whole_number
-from ...layers.hazards import CauseSpecificHazards, Hazards
+from ...layers.hazards import Hazards
 from ...layers.proportional import MOST_KNOTS
 from ...runtime import progress
 from ..cox import Cox
@@ -36,12 +36,14 @@ def shared_folds(sample: Sample, count: int, seed: int) -> WeightMatrix:
     return matrix
 
 
-def cross_fit(model: Model, folds: WeightMatrix, draws: int | None = None) -> tuple[list[Forecaster], list[str]]:
+def cross_fit(
+    model: Model, folds: WeightMatrix, draws: int | None = None, causes: list[str] | None = None
+) -> tuple[list[Forecaster], list[str]]:
     """A forecaster for each fold, and the fits' warnings. `draws` applies where the estimate is their mean."""
     sample, fold = folds.sample, folds.folds()
     held_out = {number: (fold == number).nonzero()[:, 0] for number in fold.unique().tolist()}
     if _batches_without_leak(model, sample):
-        hazards, _, warnings = _fit(model, folds)
+        hazards, _, warnings = _fit(model, folds, causes)
         return [Forecaster(hazards, [slice(k + 1, k + 2)], rows) for k, rows in held_out.items()], warnings
     point_fit = model.draws(None)[0] in FULL_FIT_FIRST
     wanted = Draws(*model.draws(0 if point_fit else draws), folds.draws.seed)
@@ -49,7 +51,7 @@ def cross_fit(model: Model, folds: WeightMatrix, draws: int | None = None) -> tu
     for number in progress(held_out, "Cross-validating"):
         training, features = _training_sample(sample[fold != number])
         try:
-            hazards, made, messages = _fit(model, WeightMatrix(training, wanted))
+            hazards, made, messages = _fit(model, WeightMatrix(training, wanted), causes)
         except InputError as error:
             raise InputError(f"Without fold {number + 1}: {error}") from error
         forecasters.append(Forecaster(hazards, point_draws(made), held_out[number], features))
@@ -66,14 +68,13 @@ def _batches_without_leak(model: Model, sample: Sample) -> bool:
     return type(model) is Cox and few_times and not len(sample.rare_indicators[0])
 
 
-def _fit(model: Model, weights: WeightMatrix) -> tuple[Hazards, Draws, list[str]]:
+def _fit(model: Model, weights: WeightMatrix, causes: list[str] | None) -> tuple[Hazards, Draws, list[str]]:
     sample = weights.sample
     with torch.no_grad():
-        fits = [model.fit(sample.for_cause(code), weights) for code in range(1, int(sample.event.max()) + 1)]
-    if any("interrupted" in fitted.statistics for fitted in fits):
+        fitted = model.fit_causes(sample, weights, causes or [str(k + 1) for k in range(int(sample.event.max()))])
+    if any(name.startswith("interrupted") for name in fitted.statistics):
         raise KeyboardInterrupt
-    hazards = fits[0].hazards if len(fits) == 1 else CauseSpecificHazards([fitted.hazards for fitted in fits])
-    return hazards, fits[0].draws or weights.draws, [message for fitted in fits for message in fitted.warnings]
+    return fitted.hazards, fitted.draws or weights.draws, fitted.warnings
 
 
 def _training_sample(rows: Sample) -> tuple[Sample, Tensor | None]:

@@ -83,7 +83,9 @@ def survival_by_group(table: pd.DataFrame) -> Figure:
         axes.fill_between(lines["time"], lines["lower"], lines["upper"], color=colour, alpha=0.16, linewidth=0)
         curves += axes.plot(lines["time"], lines["estimate"], color=colour, linestyle=style)
     axes.legend(curves, [str(name) for name, _ in groups], title=table["by"].iloc[0], frameon=False)
-    axes.set(xlabel="Time", ylabel="Mean predicted survival", ylim=(0, 1.01))
+    incidence = "cause" in table
+    axes.set(xlabel="Time", ylabel=f"Mean predicted {'incidence' if incidence else 'survival'}")
+    axes.set_ylim(0, None if incidence else 1.01)
     return figure
 
 
