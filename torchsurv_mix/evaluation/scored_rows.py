@@ -75,8 +75,7 @@ def scored_rows(analysis: Analysis, cohort: Cohort | None) -> Sample:
         left_out=cohort.left_out | {(cohort.roles.time, "outside the fit's follow-up"): outside},
     )
     sample = outcomes(within, analysis.device)
-    rows = sample.source.cpu().numpy()
-    profiles = encoding.profiles(values[rows], stratum[rows], analysis.device)
+    profiles = encoding.profiles(values, stratum, analysis.device)[sample.source]
     return replace(sample, encoding=encoding, x=profiles.x, stratum=profiles.stratum)
 
 

@@ -77,7 +77,7 @@ def by_rows(forecasters: Sequence[Forecaster], sample: Sample, work: Callable[[F
             values = work(forecaster, sample[rows])
             if result is None:
                 result = values.new_empty(*values.shape[1:], len(sample))
-            result[..., rows] = values.movedim(0, -1)
+            result[..., rows] = values.movedim(0, -1).contiguous()  # Four times faster than a strided copy.
     assert result is not None
     return result
 
