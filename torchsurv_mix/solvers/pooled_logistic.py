@@ -47,12 +47,17 @@ class PooledLogistic:
 
     def __call__(self, parameters: Tensor) -> tuple[Tensor, Tensor]:
         value, slope = self.likelihood(self.logits(parameters))
+        prior, gradient = self.gradient(parameters, slope)
+        return (value * self.weights).sum(-1) + prior, gradient
+
+    def gradient(self, parameters: Tensor, slope: Tensor) -> tuple[Tensor, Tensor]:
+        """The intercepts' log prior, and the whole gradient from the `slope` in the logits, which it overwrites."""
         slope *= self.weights[:, None]
         intercepts = self.split(parameters)[1].flatten(1)
         intercepts = intercepts - intercepts.mean(1, keepdim=True)
         pull = INTERCEPT_PRECISION * intercepts
         gradient = torch.cat([self._on_coefficients(slope), sum_by_stratum(slope, self.sample).flatten(1) - pull], 1)
-        return (value * self.weights).sum(-1) - 0.5 * (pull * intercepts).sum(-1), gradient
+        return -0.5 * (pull * intercepts).sum(-1), gradient
 
     def _on_coefficients(self, slope: Tensor) -> Tensor:
         return slope.sum(1) @ self.sample.x
@@ -64,16 +69,23 @@ class PooledLogistic:
         return (curvature.sum(1, keepdim=True) * x.T) @ x, cross
 
     def information(self, parameters: Tensor) -> Tensor:
-        curvature = self.likelihood.information(self.logits(parameters)) * self.weights[:, None]
+        return self.information_from(self.likelihood.information(self.logits(parameters)))
+
+    def information_from(self, curvature: Tensor, precision: float = INTERCEPT_PRECISION) -> Tensor:
+        """The information in the parameters, from that in each logit."""
+        curvature = curvature * self.weights[:, None]
         slopes, cross = self._coefficient_blocks(curvature)
-        own = torch.diag_embed(sum_by_stratum(curvature, self.sample).flatten(1) + INTERCEPT_PRECISION)
-        own -= INTERCEPT_PRECISION / own.shape[1]
+        own = torch.diag_embed(sum_by_stratum(curvature, self.sample).flatten(1) + precision)
+        own -= precision / own.shape[1]
         return torch.cat([torch.cat([slopes, cross], 2), torch.cat([cross.mT, own], 2)], 1)
 
     def coefficient_influence(self, parameters: Tensor, inverse: Tensor) -> Tensor:
         """[features, rows]: each row's pull on the first draw's coefficients, given its `inverse` information."""
-        x, stratum = self.sample.x, self.sample.stratum
-        slope = self.likelihood(self.logits(parameters))[1][0] * self.weights[0]
-        on_slopes, on_intercepts = self.split(inverse[: x.shape[1]])
+        return self.influence(self.likelihood(self.logits(parameters))[1][0], inverse[: self.features])
+
+    def influence(self, slope: Tensor, directions: Tensor) -> Tensor:
+        """[directions, rows]: each row's share of the first draw's gradient along [directions, parameters]."""
+        x, stratum, slope = self.sample.x, self.sample.stratum, slope * self.weights[0]
+        on_slopes, on_intercepts = self.split(directions)
         through_intercepts = torch.stack([(intercepts[:, stratum] * slope).sum(0) for intercepts in on_intercepts])
         return on_slopes @ (slope.sum(0) * x.T) + through_intercepts
