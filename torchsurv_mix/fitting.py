@@ -86,8 +86,7 @@ class Recipe:
 
     def fit(self) -> Fit:
         kind, count = self.model.draws(self.draws)
-        cohort = self._imputed()
-        cohort = cohort.keeping_gaps() if self.model.keeps_gaps else cohort
+        cohort = self.model.prepared(self._imputed())
         first = cohort.completed(0) if cohort.completions else cohort
         sample = Sample.from_cohort(first, self.device)
         if self.whole is not None:

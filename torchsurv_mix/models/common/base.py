@@ -8,6 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from ...data.cohort import Cohort
 from ...data.draws import Draws, Kind, WeightMatrix
 from ...data.sample import Sample
 from ...errors import InputError
@@ -61,6 +62,10 @@ class Model(Options):
         if asked == 0 and self.kind == "posterior":
             raise InputError("'draws' cannot be 0 for this model: its estimate is the mean of its draws.")
         return self.kind, self.default_draws if asked is None else asked
+
+    def prepared(self, cohort: Cohort) -> Cohort:
+        """The cohort as this model analyses it."""
+        return cohort.keeping_gaps() if self.keeps_gaps else cohort
 
     def fit(self, sample: Sample, weights: WeightMatrix) -> Fitted:
         """Fit every draw for one cause: `sample.event` is 0 or 1."""
