@@ -162,7 +162,7 @@ class _Run:
 
     def score(self, label: str, choice: dict[str, Any], scoring: Scoring, folds: WeightMatrix) -> None:
         with self._step(label, "cross-validation"):
-            forecasters, messages = cross_fit(configured(choice), folds, self.fitting["draws"])
+            forecasters, messages = cross_fit(configured(choice), folds, self.fitting["draws"], scoring.causes)
             for message in messages:
                 if message not in self.fits[label].warnings:
                     warn(f"In a fold: {message}")

@@ -114,7 +114,7 @@ def _curves(
     if len(asked) > MOST_TIMES or asked.min() < begin:
         raise InputError(f"'times' must hold at most {MOST_TIMES:,} times, none of them before start={begin:g}.")
     by = cohort.roles.strata if by is None else by
-    group, names = _groups(cohort, sample, by)
+    group, names = groups_of(cohort, sample, by)
     tables = []
     for number, name in enumerate(names):
         rows = sample[followed & (group == number)]
@@ -138,7 +138,7 @@ def _default_times(rows: Sample, start: float) -> np.ndarray:
     return np.unique([start, *events, *round_times, last]).clip(min=start)
 
 
-def _groups(cohort: Cohort, sample: Sample, by: str | None) -> tuple[torch.Tensor, list[str]]:
+def groups_of(cohort: Cohort, sample: Sample, by: str | None) -> tuple[torch.Tensor, list[str]]:
     roles, rows = cohort.roles, sample.source.numpy()
     if by is None or by == roles.strata:
         codes, names = cohort.stratum[rows], cohort.levels[""]

@@ -74,7 +74,7 @@ def cross_validate(
     chosen = configured({**options, "model": model})
     draws = None if draws is None else whole_number("draws", draws, 0, MOST_DRAWS)
     scoring = scoring_of(cohort, device, seed, cause, metrics=metrics, times=times, start=start, level=level)
-    forecasters, messages = cross_fit(chosen, shared_folds(scoring.sample, folds, seed), draws)
+    forecasters, messages = cross_fit(chosen, shared_folds(scoring.sample, folds, seed), draws, cohort.causes)
     for message in messages:
         warn(f"In a fold: {message}")
     return Metrics(scoring, forecasters).table()

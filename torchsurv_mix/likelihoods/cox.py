@@ -31,6 +31,8 @@ class CoxLikelihood:
     `weights` and scores are float64, [draws, rows].
     """
 
+    shift_invariant = True
+
     def __init__(self, risk_sets: RiskSets, weights: Tensor, ties: str = "efron") -> None:
         self.sets, self.weights = risk_sets.under(weights), weights
         self.event_weights = self.mass = take(weights, risk_sets.events)

@@ -1,16 +1,16 @@
-"""Elastic-net Cox fits for many weight vectors and penalties at once, by proximal Newton steps.
+"""Elastic-net fits for many weight vectors and penalties at once, by proximal Newton steps.
 
 Likelihoods and gradients are batched on the device. Coefficients stay on the host, with the kernels.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, Protocol, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..likelihoods.cox import CoxLikelihood, CoxState
 from ..runtime import chunk_size, chunks
 from .coordinate_descent import combine, descend, penalty_of
 
@@ -21,6 +21,20 @@ MOST_STEPS = 1000
 MOST_EXACT_COLUMNS = 256
 STEPS_PER_HESSIAN = 3
 MOMENTUM = 0.9
+
+
+class Likelihood(Protocol):
+    """One concave function a draw of the scores [draws, rows]. A state is a dataclass of tensors, with a `value`."""
+
+    # Whether adding a constant to the scores changes nothing, as if there were a free intercept.
+    shift_invariant: bool
+
+    def __call__(self, score: Tensor) -> Any: ...
+    def __getitem__(self, draws: Tensor) -> Self: ...
+    def saturated(self) -> float: ...
+    def gradient(self, state: Any) -> Tensor: ...
+    def expected(self, state: Any) -> Tensor: ...
+    def information(self, state: Any, x: Tensor) -> Tensor: ...
 
 
 def host(values: Tensor) -> np.ndarray:
@@ -70,7 +84,7 @@ class ElasticNet:
     `coefficients` holds the starting values and then the solutions, and `value` their log likelihoods.
     """
 
-    def __init__(self, columns: Columns, likelihood: CoxLikelihood, coefficients: np.ndarray) -> None:
+    def __init__(self, columns: Columns, likelihood: Likelihood, coefficients: np.ndarray) -> None:
         self.columns, self.likelihood, self.coefficients = columns, likelihood, coefficients.copy()
         self.value = np.zeros(len(coefficients))
         self.slopes: np.ndarray | None = None
@@ -83,7 +97,7 @@ class ElasticNet:
             if getattr(self, name) is not None:
                 setattr(self, name, getattr(self, name)[problems])
 
-    def _some(self, problems: np.ndarray) -> CoxLikelihood:
+    def _some(self, problems: np.ndarray) -> Likelihood:
         if len(problems) == len(self.coefficients):
             return self.likelihood
         return self.likelihood[torch.as_tensor(problems, device=self.columns.x.device)]
@@ -149,7 +163,8 @@ class ElasticNet:
                 weights, residuals = (
                     host(part).astype(design.dtype) for part in (likelihood.expected(state), likelihood.gradient(state))
                 )
-                length = descend(design[None], weights, residuals, True, new, free, *penalty, 0.02 * tolerance, 0.02)
+                centred = likelihood.shift_invariant
+                length = descend(design[None], weights, residuals, centred, new, free, *penalty, 0.02 * tolerance, 0.02)
             done = (length < tolerance) & ~worse
             self.coefficients[problems[~worse]] = new[~worse]
             going = ~done
@@ -167,7 +182,7 @@ class ElasticNet:
             trial[worse], landed, run = retreat, new, np.where(worse, 0, run + 1)
         return ~np.isin(everyone, problems)
 
-    def _roots(self, problems: np.ndarray, likelihood: CoxLikelihood, state: CoxState, renew: bool) -> np.ndarray:
+    def _roots(self, problems: np.ndarray, likelihood: Likelihood, state: Any, renew: bool) -> np.ndarray:
         """Each problem's Cholesky factor of a recent Hessian."""
         x = self.columns.x
         if self.roots is None or renew:
@@ -175,7 +190,7 @@ class ElasticNet:
                 self.roots = np.empty((len(self.coefficients), x.shape[1], x.shape[1]))
             for chunk in chunks(len(problems), chunk_size(x.numel(), x.device, cpu_scale=2)):
                 some = likelihood[torch.arange(chunk.start, chunk.stop, device=x.device)]
-                information = some.information(CoxState(*(part[chunk] for part in vars(state).values())), x)
+                information = some.information(type(state)(*(part[chunk] for part in vars(state).values())), x)
                 diagonal = information.diagonal(0, -2, -1)
                 diagonal += 1e-10 * diagonal.amax(-1, keepdim=True).clamp(min=1)
                 self.roots[problems[chunk]] = host(torch.linalg.cholesky_ex(information)[0])

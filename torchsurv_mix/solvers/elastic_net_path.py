@@ -9,7 +9,7 @@ from torch import Tensor
 from ..likelihoods.cox import CoxLikelihood
 from ..likelihoods.risk_sets import RiskSets
 from ..runtime import chunk_size, chunks, progress
-from .elastic_net import SEARCH_TOLERANCE, Columns, ElasticNet, extrapolated, host
+from .elastic_net import SEARCH_TOLERANCE, Columns, ElasticNet, Likelihood, extrapolated, host
 
 # A path ends when it has explained this share of the null deviance, or gains under this share in five steps.
 SATURATED, FLAT = 0.99, 1e-3
@@ -30,14 +30,14 @@ class Paths:
     held_out: np.ndarray
 
 
-@dataclass
-class CoxNet:
+class PathSolver:
     """Minimises -log L / `size` + lambda (alpha |b| + (1 - alpha) b'b / 2)."""
 
     columns: Columns
-    sets: RiskSets
-    ties: str
     size: float
+
+    def likelihood(self, weights: Tensor) -> Likelihood:
+        raise NotImplementedError
 
     def _groups(self, alphas: np.ndarray) -> list[tuple[np.ndarray, Columns, Tensor | None]]:
         """Positions in `alphas` with the columns to solve them on. Wide ridge problems are rotated."""
@@ -53,7 +53,7 @@ class CoxNet:
         for members, columns, rotation in self._groups(alphas):
             for chunk in chunks(len(members), chunk_size(max(columns.x.shape), weights.device, cpu_scale=8)):
                 some = members[chunk]
-                likelihood = CoxLikelihood(self.sets, weights[torch.as_tensor(some, device=weights.device)], self.ties)
+                likelihood = self.likelihood(weights[torch.as_tensor(some, device=weights.device)])
                 net = ElasticNet(columns, likelihood, _turned(start[some], rotation, back=False))
                 strength = self.size * lambdas[some]
                 converged[some] = net.solve(strength * alphas[some], strength * (1 - alphas[some]), tolerance)
@@ -67,11 +67,11 @@ class CoxNet:
         """
         found: list[list[np.ndarray]] = [[] for _ in alphas]
         held_out, draws = np.full((*lambdas.shape, len(weights) - 1), np.nan), len(weights)
-        whole = CoxLikelihood(self.sets, weights[:1], self.ties)
+        whole = self.likelihood(weights[:1])
         null, saturated = float(whole(self.columns.scores(start[None])).value), whole.saturated()
         coefficients = [np.empty(0)] * len(alphas)
         for members, columns, rotation in self._groups(alphas):
-            likelihood = CoxLikelihood(self.sets, weights.repeat(len(members), 1), self.ties)
+            likelihood = self.likelihood(weights.repeat(len(members), 1))
             earlier = np.tile(_turned(start[None], rotation, back=False), (len(members) * draws, 1))
             net, live, gains = ElasticNet(columns, likelihood, earlier), members, np.zeros(lambdas.shape)
             for step in progress(range(lambdas.shape[1]), "Following the paths"):
@@ -105,6 +105,17 @@ class CoxNet:
             for member in members:
                 coefficients[member] = _turned(np.stack(found[member]), rotation, back=True)
         return Paths(coefficients, held_out)
+
+
+@dataclass
+class CoxNet(PathSolver):
+    columns: Columns
+    sets: RiskSets
+    ties: str
+    size: float
+
+    def likelihood(self, weights: Tensor) -> CoxLikelihood:
+        return CoxLikelihood(self.sets, weights, self.ties)
 
 
 def _overfitted(held_out: np.ndarray) -> np.ndarray:

@@ -1,0 +1,3 @@
+from . import Case
+
+CASE = Case({"draws": 20}, {"ties": "efron"})

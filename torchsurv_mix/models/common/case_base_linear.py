@@ -1,0 +1,131 @@
+"""Case-base regression on linear and smooth terms, for all causes at once."""
+
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from ...data.draws import WeightMatrix, normal
+from ...errors import InputError
+from ...layers.splines import BasisScore
+from ...likelihoods.case_base import CaseBaseLikelihood
+from ...runtime import chunk_size, chunks
+from ...solvers.linear_case_base import LinearCaseBase
+from ...solvers.newton import invert, maximise
+from ...solvers.sandwich import gradient_covariance
+from ...solvers.smoothing import Quadratic, Smoothed, draw_coefficients, smooth
+from .base import Fitted, joined
+from .case_base_terms import CaseBaseTerms
+from .linear_terms import coefficient_table
+from .smooth_terms import SmoothTerms
+
+MOST_COEFFICIENTS = 2000
+# Holds the draws of a diverging coefficient, in whose direction there is no information.
+DIVERGING_RIDGE = 1e-2
+
+
+def fit_linear(terms: CaseBaseTerms, smooths: SmoothTerms, weights: WeightMatrix, causes: list[str]) -> Fitted:
+    sample, width = terms.sample, len(terms.names)
+    if width * len(causes) > MOST_COEFFICIENTS:
+        raise InputError(
+            f"The terms, strata and causes make {width * len(causes):,} coefficients; the limit is "
+            f"{MOST_COEFFICIENTS:,}. Use fewer strata or terms, or a simpler 'baseline'."
+        )
+    own = pad(smooths.basis.penalties, (0, width - terms.widths[0]))
+    terms.check_identified(own.sum(0) == 0)
+    penalties = torch.block_diag(*[own] * len(causes))
+
+    def objective_under(effect: float) -> LinearCaseBase:
+        return LinearCaseBase(terms.x, CaseBaseLikelihood(terms.moments, sample.weight[None] / effect))
+
+    objective = objective_under(1.0)
+    full = _maximised(objective, penalties, terms.start(sample.weight[None]))
+    covariance, residuals = full.covariance[0], None
+    if not sample.design.simple:
+        residuals = objective.score_residuals(full.solution.parameters, len(sample))
+        # Weighted or clustered rows hold less information than their likelihood claims, and REML would undersmooth.
+        effect = float((covariance * gradient_covariance(residuals, sample)).sum() / full.degrees_of_freedom.sum())
+        if len(penalties) and effect > 1:
+            objective = objective_under(effect)
+            full = _maximised(objective, penalties, full.solution.parameters)
+            residuals = objective.score_residuals(full.solution.parameters, len(sample))
+        noise = gradient_covariance(residuals, sample) + full.precision[0].diag()
+        covariance = full.covariance[0] @ noise @ full.covariance[0]
+
+    coefficients = torch.cat([full.solution.parameters, _draws(full, residuals, weights)])
+    by_cause, linear = {}, slice(len(smooths.linear.terms))
+    for cause, part in zip(causes, chunks(len(covariance), width), strict=True):
+        estimate, unsettled, block = coefficients[0, part], full.solution.unsettled[0, part], covariance[part, part]
+        tables = {"time_terms": _time_table(terms, smooths, estimate, block, unsettled)}
+        if linear.stop:
+            rows = estimate[linear], block[linear, linear], unsettled[linear]
+            tables["coefficients"] = coefficient_table(smooths.linear, *rows)
+        if smooths.names:
+            tables["smooths"] = smooths.table(full.degrees_of_freedom[0, part])
+        hazards = terms.hazards(coefficients[:, part], lambda some: BasisScore(smooths.basis, some, smooths.mixed))
+        by_cause[cause] = Fitted(hazards, None, terms.divergence_warnings(unsettled), tables=tables)
+    fitted = joined(by_cause) if len(causes) > 1 else by_cause[causes[0]]
+    if not full.settled[0] and not fitted.warnings:
+        fitted.warnings.append("The choice of smoothing did not settle. Try fewer 'knots' or fewer terms.")
+    freedom = float(full.degrees_of_freedom.sum())
+    fitted.statistics = {
+        "degrees_of_freedom": freedom if len(penalties) else round(freedom),
+        "standard_errors": "model-based" if sample.design.simple else "robust",
+    }
+    if sample.design.simple:
+        value = float(objective.state(full.solution.parameters).value)
+        fitted.statistics |= {"log_likelihood": value, "aic": 2 * (freedom - value)}
+    return fitted
+
+
+def _maximised(objective: LinearCaseBase, penalties: Tensor, start: Tensor) -> Smoothed:
+    if len(penalties):
+        return smooth(objective, penalties, start)
+    solution = maximise(objective, start)
+    information = objective.information(solution.parameters)
+    quadratic = Quadratic(information, (information @ solution.parameters[..., None])[..., 0], penalties)
+    return Smoothed(solution, start[:, :0], quadratic, invert(information), start.new_ones(1, dtype=torch.bool))
+
+
+def _draws(full: Smoothed, residuals: Tensor | None, weights: WeightMatrix) -> Tensor:
+    """One Newton step for each draw, under normal noise in the gradient or, given `residuals`, a replicate's."""
+    sample, seed, information = weights.sample, weights.draws.seed, full.quadratic.information[0]
+    if len(weights) == 1:
+        return information[:0]
+    if residuals is None:
+        values, vectors = torch.linalg.eigh(information)
+        root = vectors * values.clamp(min=0).sqrt() @ vectors.T
+        # A Latin hypercube: each coordinate takes every normal quantile once, which steadies the percentiles.
+        ranks = normal(seed, 0, (weights.draws.count, len(root)), sample.device).argsort(0).double()
+        noise = torch.special.ndtri((ranks + 1) / (len(ranks) + 1)) @ root
+    else:
+        pieces = chunks(len(weights), chunk_size(len(sample), sample.device, cpu_scale=16), 1)
+        noise = torch.cat([(weights[draws] / sample.weight - 1) @ residuals.T for draws in pieces])
+    if len(full.quadratic.penalties):
+        return draw_coefficients(full, noise, seed)
+    held = information + DIVERGING_RIDGE * full.solution.unsettled[0].double().diag()
+    return full.solution.parameters + noise @ invert(held)
+
+
+def _time_table(
+    terms: CaseBaseTerms, smooths: SmoothTerms, estimate: Tensor, covariance: Tensor, unsettled: Tensor
+) -> pd.DataFrame:
+    """The baselines and the interactions with time, in the units of time and of the columns.
+
+    An intercept is for zero in time, or its log, and in every linear term. An interaction's factors are centred.
+    """
+    time, (first, products, _) = terms.time, terms.widths
+    units = torch.eye(len(estimate), dtype=estimate.dtype, device=estimate.device)
+    centres = [centre for predictor in smooths.linear.predictors for centre in predictor.centre]
+    per_time = estimate.new_tensor([1.0, time.scale, *[1.0] * time.channels][: time.channels])
+    scales = estimate.new_tensor(terms.sample.encoding.scales[terms.varying])
+    units[first:] /= torch.cat([(per_time[1:, None] * scales).flatten(), per_time.repeat(terms.sample.strata)])[:, None]
+    intercepts = units[first + products :: time.channels]
+    intercepts[:, : len(centres)] = -estimate.new_tensor(centres / smooths.linear.scales)
+    if time.channels > 1:
+        intercepts -= time.centre * units[first + products + 1 :: time.channels]
+    units = units[first:]
+    se = (units @ covariance * units).sum(1).sqrt().masked_fill(unsettled[first:], torch.inf)
+    return pd.DataFrame(
+        {"term": terms.names[first:], "estimate": (units @ estimate).cpu().numpy(), "se": se.cpu().numpy()}
+    )
