@@ -1,7 +1,7 @@
 """From a cohort and a model's name to a fit."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,13 @@ from torch import Tensor
 from .data.cohort import Cohort
 from .data.completions import MOST_IMPUTATIONS
 from .data.draws import MOST_DRAWS, Draws, WeightMatrix
+from .data.groups import subgroups_of, without_constant_covariates
 from .data.sample import Sample
 from .errors import InputError, warn, whole_number
 from .inference.analysis import Analysis
 from .inference.intervals import draws_needed
 from .inference.reference import Reference, first_row_exposures
+from .inference.subgroups import PAIRED_KINDS, in_subgroup
 from .models.common.base import Fitted, Model
 from .models.registry import DEFAULT_MODEL, model_class
 from .pooling import completed_features, imputation_facts, pooled
@@ -82,7 +84,9 @@ class Recipe:
     seed: int
     device: torch.device
     imputations: int | None
+    imputes_gaps: bool = True
     whole: Sample | None = None
+    _subgroups: dict[str, dict[str, Analysis]] = field(default_factory=dict, init=False, repr=False)
 
     def fit(self) -> Fit:
         kind, count = self.model.draws(self.draws)
@@ -104,15 +108,38 @@ class Recipe:
         result.warnings += _cautions(result.analysis, sample)
         return result
 
+    def subgroups(self, whole: Analysis, by: str, cuts: Any) -> dict[str, Analysis]:
+        """A fit to each subgroup. The last split's are kept, because its other contrasts often follow."""
+        key, cells = repr((by, cuts)), self.cohort.completions
+        if key not in self._subgroups:
+            assert whole.weights is not None
+            paired, fits = whole.draws.kind in PAIRED_KINDS, {}
+            alike = replace(self, imputations=None)
+            if cells and not cells.supplied:
+                # Imputing within each subgroup keeps the differences between them.
+                gaps = bool(np.isnan(self.cohort.values[cells.rows, cells.predictors]).any())
+                alike = replace(self, imputations=len(cells), imputes_gaps=gaps)
+            for number, (name, cohort) in enumerate(subgroups_of(self.cohort, by, cuts).items()):
+                # Other draws are independent between subgroups only under different seeds.
+                seed, shared = (self.seed, whole.weights.sample) if paired else ((self.seed + number) % 2**63, None)
+                with in_subgroup(name):
+                    own = without_constant_covariates(cohort)
+                    fits[name] = replace(alike, cohort=own, seed=seed, whole=shared).fit()
+                for message in fits[name].warnings:
+                    warn(f"In subgroup {name!r}: {message}")
+            self._subgroups.clear()
+            self._subgroups[key] = {name: fitted.analysis for name, fitted in fits.items()}
+        return self._subgroups[key]
+
     def _imputed(self) -> Cohort:
         cohort = self.cohort
-        if self.imputations is None and not (cohort.limits and cohort.roles.nondetects != "limit/sqrt2"):
-            return cohort
-        if self.imputations is None and cohort.completions:
+        under_limits = bool(cohort.limits) and cohort.roles.nondetects != "limit/sqrt2" and not cohort.completions
+        if self.imputations is None and not under_limits:
             return cohort
         from .data.imputation import DEFAULT_IMPUTATIONS, impute
 
-        return impute(cohort, self.imputations or DEFAULT_IMPUTATIONS, self.seed, missing=bool(self.imputations))
+        gaps = self.imputations is not None and self.imputes_gaps
+        return impute(cohort, self.imputations or DEFAULT_IMPUTATIONS, self.seed, missing=gaps)
 
 
 def _cautions(analysis: Analysis, sample: Sample) -> list[str]:
@@ -186,11 +213,13 @@ def _described(
             f"{len(failed):,} of {draws.count:,} replicates did not converge, most often because a rare level has "
             "no events in them. They stay in the intervals at their last values; table('unconverged') lists them."
         )
+    by_cause = {f"events[{cause}]": int((sample.event == code).sum()) for code, cause in enumerate(cohort.causes, 1)}
     statistics = {
         "rows": len(cohort),
         "rows_left_out": len(cohort) - len(sample),
         "subjects": analysis.subjects,
         "events": int((sample.event > 0).sum()),
+        **(by_cause if len(by_cause) > 1 else {}),
         "draws": draws.count,
         "draw_kind": draws.kind,
         "unconverged_draws": len(failed),

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..data.encoding import Profiles
 from ..data.roles import as_list
-from ..errors import InputError
+from ..errors import InputError, unknown
 from ..runtime import chunk_size, chunks
 from .analysis import Analysis, one_time
 from .convergence import chain_diagnostics
@@ -67,6 +67,12 @@ class Question:
             **({"band": "simultaneous"} if self.simultaneous else {}),
         }
 
+    def averaged(self, kind: type[Measure], settings: np.ndarray) -> tuple[Tensor, dict[str, Any]]:
+        """[draws, settings] as for a headline contrast, and the columns that say what was asked."""
+        measure = self.measure(kind)
+        means, subjects = self.analysis.averaged(measure, settings, self.population, headline=True)
+        return means, self.context(measure, subjects, kind in (LogHazard, Incidence))
+
     def limits(self, values: Tensor, bounds: tuple[float, float] | None = None) -> dict[str, np.ndarray]:
         return self.analysis.limits(values, self.level, bounds, self.simultaneous)
 
@@ -80,18 +86,23 @@ class Question:
         return np.nan if index is None else self.analysis.encoding.exposures[index].own_units(setting[index])
 
 
+def contrast_kind(estimand: str) -> type[Measure]:
+    if not isinstance(estimand, str) or estimand not in CONTRASTS:
+        raise unknown("estimand", estimand, CONTRASTS)
+    return CONTRASTS[estimand]
+
+
 def contrast(question: Question, estimand: str, exposures: Sequence[str] | None, low: End, high: End) -> pd.DataFrame:
     """`high` against `low`: the joint contrast, then each exposure's."""
     analysis, kind = question.analysis, CONTRASTS[estimand]
     lines = analysis.grids.contrasts(exposures, low, high)
     settings = np.array([line.low for line in lines] + [line.high for line in lines])
-    measure = question.measure(kind)
-    means, subjects = analysis.averaged(measure, settings, question.population, headline=True)
+    means, context = question.averaged(kind, settings)
     at_low, at_high = means.chunk(2, 1)
     result: dict[str, Any] = analysis.limits(at_high - at_low, question.level)
     if kind is LogHazard:
         result = {name: np.exp(values) for name, values in result.items()}
-        averaged = analysis.adjusted and (question.population is None or subjects > 1)
+        averaged = analysis.adjusted and (question.population is None or context["subjects"] > 1)
         result["averaging"] = "average conditional" if averaged else "conditional"
     else:
         result["at_low"], result["at_high"] = np.split(analysis.limits(means, question.level)["estimate"], 2)
@@ -106,7 +117,7 @@ def contrast(question: Question, estimand: str, exposures: Sequence[str] | None,
             **result,
             "low": [question.own_units(line.shown, line.low) for line in lines],
             "high": [question.own_units(line.shown, line.high) for line in lines],
-            **question.context(measure, subjects, kind in (LogHazard, Incidence)),
+            **context,
             "extrapolated": question.extrapolated(settings).reshape(2, -1).any(0),
             **chain_diagnostics(at_high - at_low, analysis.draws),
         }

@@ -6,13 +6,13 @@ from pathlib import Path
 import pandas as pd
 
 from .checks import Checks
-from .contrasts import Contrasts
 from .curves import Curves
 from .predictions import Predictions
+from .questions import Questions
 from .terms import Terms
 
 
-class Fit(Contrasts, Curves, Predictions, Terms, Checks):
+class Fit(Questions, Curves, Predictions, Terms, Checks):
     """A fitted model. Every method returns a tidy table with `estimate`, `lower` and `upper`.
 
     The estimands share these arguments:
@@ -22,6 +22,7 @@ class Fit(Contrasts, Curves, Predictions, Terms, Checks):
     - `population`: a frame of subjects to average covariates over, in place of the cohort.
     - `cause`: one of several causes; by default the first.
     - `level`: the interval's coverage.
+    - `simultaneous`: a curve's band covers all of it at once, and not just each point.
     """
 
     def summary(self) -> pd.DataFrame:

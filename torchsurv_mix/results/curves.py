@@ -4,8 +4,9 @@ from typing import Any
 
 import pandas as pd
 
-from ..inference import dependence, estimands
+from ..inference import dependence, estimands, over_time
 from ..inference.estimands import Question
+from ..inference.grids import End
 from .base import Exposures, FitState, Frame
 
 
@@ -20,9 +21,10 @@ class Curves(FitState):
         cause: object = None,
         population: Frame = None,
         level: float = 0.95,
+        simultaneous: bool = False,
     ) -> pd.DataFrame:
         """Survival along each exposure, or with `cause` its incidence, and the hazard ratio against the median."""
-        question = Question(self.analysis, time, start, cause, population, level)
+        question = Question(self.analysis, time, start, cause, population, level, simultaneous)
         names = [self.analysis.encoding.exposures[index].name for index in self.analysis.grids.indices(exposure)]
         curves = [self._answer(estimands.exposure_response, question, name, values) for name in names]
         return pd.concat(curves, ignore_index=True)
@@ -38,9 +40,10 @@ class Curves(FitState):
         cause: object = None,
         population: Frame = None,
         level: float = 0.95,
+        simultaneous: bool = False,
     ) -> pd.DataFrame:
         """The curve of `exposure` at the 0.25, 0.5 and 0.75 quantiles of `by`."""
-        question = Question(self.analysis, time, start, cause, population, level)
+        question = Question(self.analysis, time, start, cause, population, level, simultaneous)
         return self._answer(estimands.interaction, question, exposure, by, values)
 
     def surface(
@@ -55,9 +58,10 @@ class Curves(FitState):
         cause: object = None,
         population: Frame = None,
         level: float = 0.95,
+        simultaneous: bool = False,
     ) -> pd.DataFrame:
         """Survival over a grid of two exposures, and the hazard ratio against both medians."""
-        question = Question(self.analysis, time, start, cause, population, level)
+        question = Question(self.analysis, time, start, cause, population, level, simultaneous)
         return self._answer(estimands.surface, question, exposure, by, values, by_values)
 
     def joint_response(
@@ -70,10 +74,28 @@ class Curves(FitState):
         cause: object = None,
         population: Frame = None,
         level: float = 0.95,
+        simultaneous: bool = False,
     ) -> pd.DataFrame:
         """Survival with all the exposures at one quantile, and the hazard ratio against their medians."""
-        question = Question(self.analysis, time, start, cause, population, level)
+        question = Question(self.analysis, time, start, cause, population, level, simultaneous)
         return self._answer(estimands.joint_response, question, exposures, quantiles)
+
+    def survival_curves(
+        self,
+        exposures: Exposures = None,
+        low: End = 0.25,
+        high: End = 0.75,
+        times: Any = None,
+        *,
+        start: float | None = None,
+        cause: object = None,
+        population: Frame = None,
+        level: float = 0.95,
+        simultaneous: bool = False,
+    ) -> pd.DataFrame:
+        """Survival from `start` on with the exposures at `low` and at `high`, and the difference."""
+        question = Question(self.analysis, None, start, cause, population, level, simultaneous)
+        return self._answer(over_time.survival_curves, question, exposures, low, high, times)
 
     def partial_dependence(
         self,

@@ -1,0 +1,79 @@
+"""The same contrast in separate fits to subgroups, and the contrasts between them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from ..errors import InputError
+from .analysis import Analysis, one_time
+from .estimands import Question, contrast_kind
+from .grids import End
+from .measures import LogHazard
+
+# Subgroups' draws of these kinds resample the same units, so their differences can be taken draw by draw.
+PAIRED_KINDS = ("bootstrap", "survey")
+
+
+@contextmanager
+def in_subgroup(name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"In subgroup {name!r}: {error}") from error
+
+
+def subgroup_contrasts(
+    whole: Question, groups: Mapping[str, Analysis], estimand: str, exposures: Sequence[str] | None, low: End, high: End
+) -> pd.DataFrame:
+    """Each group's contrasts at the whole cohort's values and time, then each later group's against the first's."""
+    kind, reference = contrast_kind(estimand), whole.analysis.reference
+    lines = whole.analysis.grids.contrasts(exposures, low, high)
+    settings = np.array([line.low for line in lines] + [line.high for line in lines])
+    when = {
+        "time": one_time(whole.time, reference.time, "time"),
+        "start": one_time(whole.start, reference.start, "start"),
+    }
+    effects: dict[str, Tensor] = {}
+    rows = []
+    for name, analysis in groups.items():
+        question = replace(whole, analysis=analysis, time=when["time"], start=when["start"])
+        with in_subgroup(name):
+            for own, all_of in zip(analysis.encoding.exposures, whole.analysis.encoding.exposures, strict=True):
+                if own.levels != all_of.levels:
+                    raise InputError(f"Exposure {own.name!r} lacks some of its levels.")
+            means, context = question.averaged(kind, settings)
+        effects[name] = means[:, len(lines) :] - means[:, : len(lines)]
+        far = question.extrapolated(settings).reshape(2, -1).any(0)
+        rows.append({"group": name, "against": "", **question.limits(effects[name]), **context, "extrapolated": far})
+    (first, base), *others = zip(groups, rows, strict=True)
+    for name, own_row in others:
+        draws = groups[name].draws
+        if draws.kind in PAIRED_KINDS and draws == groups[first].draws:
+            limits = groups[name].limits(effects[name] - effects[first], whole.level)
+        else:
+            limits = _independent_difference(own_row, base)
+        both = {
+            "subjects": own_row["subjects"] + base["subjects"],
+            "extrapolated": own_row["extrapolated"] | base["extrapolated"],
+        }
+        rows.append(own_row | limits | both | {"against": first})
+    labels = {"term": [line.term for line in lines]}
+    ends = {end: [whole.own_units(line.shown, getattr(line, end)) for line in lines] for end in ("low", "high")}
+    table = pd.concat(
+        [pd.DataFrame({"estimand": estimand, **labels, **row, **ends}) for row in rows], ignore_index=True
+    )
+    if kind is LogHazard:
+        table[["estimate", "lower", "upper"]] = np.exp(table[["estimate", "lower", "upper"]])
+    return table
+
+
+def _independent_difference(own: Mapping[str, np.ndarray], other: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Zou and Donner's limits, which recover each side's variance from the two intervals."""
+    estimate = own["estimate"] - other["estimate"]
+    below = np.hypot(own["estimate"] - own["lower"], other["upper"] - other["estimate"])
+    above = np.hypot(own["upper"] - own["estimate"], other["estimate"] - other["lower"])
+    return {"estimate": estimate, "lower": estimate - below, "upper": estimate + above}
