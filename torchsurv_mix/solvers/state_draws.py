@@ -1,0 +1,93 @@
+"""Joint draws of a smoothed path, with the spread that the sampling design calls for."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..data.draws import WeightMatrix
+from ..data.sample import Sample
+from ..layers.dynamic import mirrored, step_noise, walked
+from ..likelihoods.periods import PeriodLikelihood
+from ..likelihoods.risk_sets import sum_by, take
+from ..runtime import chunk_size, chunks, progress
+from .kalman import Smoother
+from .sandwich import gradient_covariance
+
+# Units' gradients are held for as many bins at once as fit in this many elements.
+HELD_ELEMENTS = 2**25
+
+
+def state_errors(likelihood: PeriodLikelihood, smoother: Smoother, weights: WeightMatrix, stream: int) -> np.ndarray:
+    """[bins, states, draws] about the posterior mean.
+
+    Each is the smoother's error on a path from the prior, seen through noisy sites (Durbin and Koopman, 2002).
+    In a simple sample the noise is the model's, and draws come in mirrored pairs. Otherwise it is the replicates'.
+    """
+    walk, information, simple = smoother.walk, smoother.sites.information, weights.sample.design.simple
+    (bins, count, _), seed = information.shape, weights.draws.seed
+    draws = -(-len(weights) // 2) if simple else len(weights)
+    first = step_noise(seed, stream, (len(walk.mean), draws)) * torch.from_numpy(walk.variances**0.5)[:, None]
+    steps = step_noise(seed, stream + 1, (bins - 1, len(walk.noisy), draws))
+    steps *= torch.from_numpy(np.outer(walk.gaps, smoother.rates) ** 0.5)[..., None]
+    prior = first.repeat(bins, 1, 1)
+    moved = walked(
+        first[walk.sloped] if len(walk.sloped) else None, first[walk.noisy], steps, torch.from_numpy(walk.gaps)
+    )
+    prior[1:, np.append(walk.sloped, walk.noisy)] = moved
+    if simple:
+        ridge = 1e-10 * (1 + information.trace(axis1=1, axis2=2))[:, None, None] * np.eye(count)
+        noise = np.linalg.cholesky(information + ridge) @ step_noise(seed, stream + 2, (bins, count, draws)).numpy()
+    else:
+        noise = _replicate_noise(likelihood, smoother.path, weights)
+    noise -= information @ prior.numpy()[:, :count]
+    errors = prior.add_(torch.from_numpy(smoother.means(noise)))
+    return (mirrored(errors, len(weights)) if simple else errors - errors.mean(-1, keepdim=True)).numpy()
+
+
+def _scores(likelihood: PeriodLikelihood, path: np.ndarray, bin_: int, sample: Sample) -> tuple[Tensor, Tensor]:
+    rows, scores = likelihood.scores(bin_, path[bin_])
+    return torch.as_tensor(rows, device=sample.device), torch.as_tensor(scores, device=sample.device)
+
+
+def _replicate_noise(likelihood: PeriodLikelihood, path: np.ndarray, weights: WeightMatrix) -> np.ndarray:
+    """[bins, coefficients, draws]: how each replicate's weights change each bin's gradient."""
+    sample, noise = weights.sample, []
+    present, unit = sample.unit.unique(return_inverse=True)
+    member = sample.reduce(torch.arange(len(sample), device=sample.device), unit, "amin")
+    size = max(32, chunk_size(len(sample), sample.device, cpu_scale=64))
+    for bins in chunks(len(path), max(1, HELD_ELEMENTS // (len(present) * path.shape[1]))):
+        by_bin = (_scores(likelihood, path, bin_, sample) for bin_ in range(bins.start, bins.stop))
+        totals = torch.cat([sum_by(scores, unit[rows], len(present)) for rows, scores in by_bin])
+        changes = [
+            totals @ (take(weights[draws], member) / sample.weight[member] - 1).T
+            for draws in progress(chunks(len(weights), size), "Drawing replicates")
+        ]
+        noise.append(torch.cat(changes, 1))
+    return torch.cat(noise).view(*path.shape, -1).cpu().numpy()
+
+
+def step_design_effect(likelihood: PeriodLikelihood, smoother: Smoother, sample: Sample, walking: np.ndarray) -> float:
+    """The design's variance of a bin's gradient over the model's: the mean over the coefficients that walk."""
+    by_design = np.zeros(len(walking))
+    for bin_ in range(likelihood.bins):
+        rows, scores = _scores(likelihood, smoother.path, bin_, sample)
+        by_design += gradient_covariance(scores, sample[rows]).diagonal().cpu().numpy()[walking]
+    by_model = smoother.sites.information.sum(0).diagonal()[walking]
+    return float(np.mean(by_design / by_model.clip(min=1e-300)))
+
+
+def fixed_covariance(likelihood: PeriodLikelihood, smoother: Smoother, sample: Sample, fixed: np.ndarray) -> np.ndarray:
+    """The covariance of the coefficients numbered `fixed`. Under a design, the data's part of it is linearised."""
+    covariance = smoother.covariances[-1][fixed[:, None], fixed]
+    if sample.design.simple:
+        return covariance
+    information = smoother.sites.information
+    pulls = np.zeros((*information.shape[:2], len(fixed)))
+    pulls[-1, fixed, np.arange(len(fixed))] = 1
+    response = smoother.means(pulls)[:, : information.shape[1]]
+    influence = np.zeros((len(fixed), len(sample)))
+    for bin_ in range(likelihood.bins):
+        rows, scores = likelihood.scores(bin_, smoother.path[bin_])
+        influence[:, rows] += response[bin_].T @ scores
+    by_design = gradient_covariance(torch.as_tensor(influence, device=sample.device), sample).cpu().numpy()
+    return covariance - (response.mT @ information @ response).sum(0) + by_design
