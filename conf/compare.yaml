@@ -9,6 +9,7 @@ folds: 5          # 0 leaves out cross-validation
 metrics: null     # null is all but importance
 draws: null       # null is each model's default
 seed: 0
+figures: svg # or png
 out: null         # null is a new folder under checkpoints/
 overwrite: false
 

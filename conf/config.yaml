@@ -5,7 +5,9 @@ defaults:
   - _self_
 
 draws: null       # replicates, ensemble members or posterior draws; null is the model's default
+imputations: null # impute empty exposures and covariates this many times
 seed: 0
+figures: svg      # or png
 out: null         # null is a new folder under checkpoints/
 overwrite: false
 
@@ -17,3 +19,6 @@ estimands:
   start: null     # null is zero, or the median late entry
   cause: null     # null is the first cause
   level: 0.95
+  simultaneous: false
+  subgroups: null     # columns, or {column: cuts}
+  interventions: null # rules, such as [{scale: {cadmium: 0.8}}, {cap: {lead: 2}}]

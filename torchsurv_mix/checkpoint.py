@@ -39,6 +39,8 @@ def save(fit: Fit, path: Path) -> Path:
             # A default contrast that does not exist, as with coinciding quartiles, must not lose the fit.
             with suppress(InputError):
                 headline()
+    if fit.recipe is not None:
+        fit.flow()
     description = {
         "model": fit.model,
         "options": fit.options,

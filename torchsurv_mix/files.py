@@ -37,10 +37,16 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         raise InputError(f"Cannot write {path}: {error.strerror}.") from error
 
 
-def write_text(path: Path, text: str) -> Path:
+def write_file(path: Path, content: pd.DataFrame | bytes) -> Path:
+    if isinstance(content, pd.DataFrame):
+        return write_csv(path, content)
     with replacing(path) as file:
-        file.write(text.encode())
+        file.write(content)
     return path
+
+
+def write_text(path: Path, text: str) -> Path:
+    return write_file(path, text.encode())
 
 
 def write_csv(path: Path, table: pd.DataFrame | Iterable[pd.DataFrame]) -> Path:

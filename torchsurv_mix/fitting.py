@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
+from platform import python_version
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from . import __version__
 from .data.cohort import Cohort
 from .data.completions import MOST_IMPUTATIONS
 from .data.draws import MOST_DRAWS, Draws, WeightMatrix
@@ -31,6 +33,10 @@ CORRELATION_SUBJECTS = 50_000
 # The table has a line for each pair, so it stops at this many exposures.
 CORRELATED_EXPOSURES = 200
 LEAST_DRAWS_EACH = 20
+VERSIONS = (
+    f"torchsurv_mix {__version__} (Python {python_version()}, torch {torch.__version__}, NumPy {np.__version__}, "
+    f"pandas {pd.__version__})"
+)
 
 
 def fit(
@@ -157,7 +163,7 @@ def _cautions(analysis: Analysis, sample: Sample) -> list[str]:
         outcome = "were merged into one" if merged > 1 else "was merged with the next in sort order"
         messages.append(
             f"{merged:,} of the strata in {analysis.roles.design_strata!r} had a single sampling unit and {outcome}. "
-            "That can only widen the intervals, on average."
+            "That tends to widen the intervals."
         )
     return messages
 
@@ -225,6 +231,7 @@ def _described(
         "unconverged_draws": len(failed),
         "seed": draws.seed,
         **fitted.statistics,
+        "versions": VERSIONS,
     }
     if len(sample.encoding.exposures) > CORRELATED_EXPOSURES:
         statistics["correlations"] = f"of the first {CORRELATED_EXPOSURES} exposures"

@@ -1,25 +1,28 @@
 """The standard set of tables for a fit, and the files made from them."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, fields
+from functools import cached_property, partial
 from itertools import combinations
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from . import __version__
 from .data.roles import as_list
-from .errors import InputError
-from .files import write_text
+from .errors import InputError, unknown
 from .inference.grids import End
+from .inference.interventions import RULES
+from .models.registry import MODELS, model_class
 
 if TYPE_CHECKING:
+    from .report.page import Page
     from .results import Fit
 
 INTERACTING_EXPOSURES = 3
+MOST_SINGLE_EFFECTS = 12
+FIGURE_KINDS = ("svg", "png")
 
 
 def contrast_table(
@@ -42,55 +45,164 @@ def has_joint_response(fit: "Fit", exposures: Sequence[str] | str | None) -> boo
     )
 
 
-@dataclass
-class Findings:
-    tables: dict[str, pd.DataFrame]
-    settings: dict[str, Any]
-    warnings: list[str]
+@dataclass(frozen=True)
+class Request:
+    """What a report shows. These are the keywords of `Fit.report`, and the command line's `estimands.*`.
+
+    `subgroups` lists columns, or maps each to its cuts. `interventions` lists the rules of `Fit.intervention`.
+    """
+
+    exposures: list[str] | None = None
+    low: End = 0.25
+    high: End = 0.75
+    time: float | None = None
+    start: float | None = None
+    cause: object = None
+    level: float = 0.95
+    simultaneous: bool = False
+    subgroups: Any = None
+    interventions: Any = None
 
     @classmethod
-    def of(
-        cls,
-        fit: "Fit",
-        low: End = 0.25,
-        high: End = 0.75,
-        level: float = 0.95,
-        exposures: list[str] | None = None,
-        **shared: Any,
-    ) -> "Findings":
-        """`shared` may hold `time`, `start` and `cause`. A table that cannot be made becomes a warning."""
-        analysis, shared = fit.analysis, shared | {"level": level}
-        settings = {"model": fit.model, **fit.options, **asdict(analysis.roles), "torchsurv_mix": __version__}
-        findings = cls({"summary": fit.summary(), **fit.tables}, settings, list(fit.warnings))
-        findings._add("estimands", partial(contrast_table, fit, low, high, exposures=exposures, **shared))
-        findings._add("exposure_response", partial(fit.exposure_response, exposures, **shared))
-        if has_joint_response(fit, exposures):
-            findings._add("joint_response", partial(fit.joint_response, exposures, **shared))
-        if pairs := findings._leading_pairs():
-            findings._add(
-                "interactions",
-                lambda: pd.concat([fit.interaction(*pair, **shared) for pair in pairs], ignore_index=True),
-            )
+    def of(cls, keywords: Mapping[str, Any]) -> "Request":
+        known = [item.name for item in fields(cls)]
+        for name in keywords.keys() - known:
+            raise unknown("keyword of the report", name, known)
+        request = cls(**keywords)
+        if not isinstance(request.simultaneous, bool):
+            raise InputError(f"'simultaneous' must be true or false, not {request.simultaneous!r}.")
+        for rule in request.rules:
+            if not isinstance(rule, Mapping) or not rule.keys() <= RULES.keys():
+                raise InputError(
+                    f"Each of 'interventions' is like {{cap: {{lead: 2}}}}, with {', '.join(RULES)}; not {rule!r}."
+                )
+        return request
+
+    @property
+    def rules(self) -> list[Any]:
+        return [self.interventions] if isinstance(self.interventions, Mapping) else as_list(self.interventions or [])
+
+    @property
+    def splits(self) -> Mapping[str, Any]:
+        return self.subgroups if isinstance(self.subgroups, Mapping) else dict.fromkeys(as_list(self.subgroups or []))
+
+    def having(self, *names: str) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in (*names, "cause", "level")}
+
+
+class Findings:
+    """A table that was asked for and cannot be made becomes a warning. Extras that a fit lacks are left out."""
+
+    def __init__(self, fit: "Fit", request: Request) -> None:
+        self.fit, self.request = fit, request
+        self.tables = {"summary": fit.summary(), **fit.tables}
+        self.warnings = list(fit.warnings)
+        when, ends = request.having("time", "start"), {"low": request.low, "high": request.high}
+        self._add("estimands", partial(contrast_table, fit, exposures=request.exposures, **ends, **when))
+        curves = when | {"simultaneous": request.simultaneous}
+        self._add("exposure_response", partial(fit.exposure_response, request.exposures, **curves))
+        if has_joint_response(fit, request.exposures):
+            self._add("joint_response", partial(fit.joint_response, request.exposures, **curves))
+        pairs = list(combinations(self._leading(INTERACTING_EXPOSURES), 2))
+        self._add("interactions", *(partial(fit.interaction, *pair, **curves) for pair in pairs))
         if "coefficients" in fit.tables:
-            by_cause = [fit.coefficients(cause=cause, level=level) for cause in analysis.causes]
-            findings.tables["coefficients"] = pd.concat(by_cause, ignore_index=True)
-        return findings
+            self._add(
+                "coefficients", *(partial(fit.coefficients, cause=c, level=request.level) for c in fit.analysis.causes)
+            )
+        splits = request.splits.items()
+        self._add(
+            "subgroups", *(partial(fit.subgroups, *s, exposures=request.exposures, **ends, **when) for s in splits)
+        )
+        self._add("interventions", *(partial(fit.intervention, **rule, **when) for rule in request.rules))
+        self._add_extras(pairs)
 
-    def _add(self, name: str, make: Callable[[], pd.DataFrame]) -> None:
-        try:
-            self.tables[name] = make()
-        except InputError as error:
-            self.warnings.append(f"No table '{name}': {error}")
+    def _add_extras(self, pairs: list[tuple[str, str]]) -> None:
+        fit, request, extra = self.fit, self.request, partial(self._add, quietly=True)
+        extra("flow", fit.flow)
+        extra("baseline", fit.describe)
+        extra("proportional_hazards", partial(fit.proportional_hazards_test, cause=request.cause))
+        if "estimands" not in self.tables:
+            return
+        contrast = request.having("low", "high", "time")
+        extra("e_values", partial(fit.e_values, request.exposures, **contrast))
+        extra("directions", self._directions)
+        along = request.having("exposures", "low", "high", "start", "simultaneous")
+        extra("survival_curves", partial(fit.survival_curves, times=self._times(), **along))
+        if len(leading := self._leading(MOST_SINGLE_EFFECTS)) > 1:
+            ordered = [each.name for each in fit.analysis.encoding.exposures if each.name in leading]
+            extra("single_effects", partial(fit.single_effects, ordered, **contrast))
+        extra(
+            "interaction_contrasts",
+            *(partial(fit.interaction_contrasts, *p, start=request.start, **contrast) for p in pairs),
+        )
 
-    def _leading_pairs(self) -> list[tuple[str, str]]:
-        """The pairs among the exposures whose curves span the widest hazard ratios."""
+    def _add(self, name: str, *parts: Callable[[], pd.DataFrame | None], quietly: bool = False) -> None:
+        made = []
+        for make in parts:
+            try:
+                made.append(make())
+            except InputError as error:
+                if not quietly and (message := f"No table '{name}': {error}") not in self.warnings:
+                    self.warnings.append(message)
+        if tables := [table for table in made if table is not None]:
+            self.tables[name] = pd.concat(tables, ignore_index=True)
+
+    def _times(self) -> np.ndarray | None:
+        last = self.tables["estimands"].iloc[-1]
+        return None if self.request.time is None else np.linspace(last["start"], last["time"], 21)
+
+    def _leading(self, count: int) -> list[str]:
+        """The exposures whose curves span the widest hazard ratios."""
         if "exposure_response" not in self.tables:
             return []
         curves = self.tables["exposure_response"]
         logs = np.log(curves["hazard_ratio"].clip(lower=1e-300)).groupby(curves["exposure"], sort=False)
-        return list(combinations((logs.max() - logs.min()).nlargest(INTERACTING_EXPOSURES).index, 2))
+        return list((logs.max() - logs.min()).nlargest(count).index)
 
-    def write_report(self, path: Path) -> Path:
+    def _directions(self) -> pd.DataFrame | None:
+        """If exposures clearly both raise and lower the hazard: the joint contrast of each side, and of all."""
+        from .report.methods import named
+
+        table = self.tables["estimands"].query("estimand == 'hazard_ratio'")
+        lines = table[1:][table["term"][1:].isin([each.name for each in self.fit.analysis.encoding.exposures])]
+        if not ((lines["lower"] > 1).any() and (lines["upper"] < 1).any()):
+            return None
+        sides = {"raising the hazard": lines["estimate"] > 1, "lowering the hazard": lines["estimate"] < 1}
+        parts = []
+        for term, own in sides.items():
+            names = list(lines["term"][own])
+            joint = self.fit.hazard_ratio(names, **self.request.having("low", "high", "time"))[:1]
+            parts.append(joint.assign(term=term, exposures=named(names)))
+        whole = table[:1].assign(term="all together", exposures=named(list(lines["term"])))
+        return pd.concat([*parts, whole[parts[0].columns]])
+
+    @cached_property
+    def page(self) -> "Page":
         from .report.fit_report import fit_report
 
-        return write_text(path, fit_report(self.tables, self.settings, self.warnings))
+        fit, changed = self.fit, self.fit.options
+        with suppress(InputError):  # A model of the user's own may not be registered.
+            defaults = asdict(model_class(fit.model)())
+            changed = {name: value for name, value in fit.options.items() if value != defaults.get(name)}
+        settings = {"model": fit.model, **fit.options, **asdict(fit.analysis.roles)}
+        methods = {
+            "model_summary": MODELS.get(fit.model, "fitted outside this package"),
+            "changed_options": changed,
+            "cause_names": fit.analysis.causes,
+            "freedom": fit.analysis.draws.degrees_of_freedom,
+            **asdict(fit.analysis.roles),
+            **self.request.having("low", "high"),
+        }
+        return fit_report(self.tables, settings, {"model": fit.model} | methods, self.warnings)
+
+
+def result_files(tables: Mapping[str, pd.DataFrame], page: "Page", figures: str) -> dict[str, pd.DataFrame | bytes]:
+    """By name: the report, each table, and each figure beside its table."""
+    named_tables = {f"{name}.csv": table for name, table in tables.items()}
+    return {"report.html": page.html().encode(), **named_tables, **page.figure_files(check_figures(figures))}
+
+
+def check_figures(kind: str) -> str:
+    if kind not in FIGURE_KINDS:
+        raise unknown("kind of 'figures':", kind, FIGURE_KINDS)
+    return kind

@@ -6,6 +6,8 @@ from typing import Any
 from ..data.roles import as_list
 from ..errors import InputError, unknown
 from ..evaluation.comparison import compare
+from ..outputs import check_figures, result_files
+from ..report.comparison_report import comparison_report
 from ..report.text import compared_headline, compared_scores, compared_times, headline_note, strongest, terminal
 from .fit import cohort_from, left_out_note
 from .folder import Folder
@@ -26,21 +28,20 @@ def _models(names: Any, options: dict[str, Any]) -> dict[str, dict[str, Any]]:
 
 
 def run(settings: dict[str, Any]) -> None:
-    models = _models(settings["models"], settings["options"])
+    models, figures = _models(settings["models"], settings["options"]), check_figures(settings["figures"])
     checkpoints = {label: f"{label}.ckpt" for label in models}
     folder = Folder(settings, "compare", ["report.html", "config.yaml", "estimands.csv", *checkpoints.values()])
     shared = {name: settings[name] for name in ("folds", "metrics", "draws", "seed")}
     cohort = cohort_from(settings["data"])
     result = compare(cohort, models, **shared, **settings["estimands"], device=settings["trainer"]["device"])
     tables = result.tables
-    folder.write_tables(tables)
+    folder.write_files(result_files(tables, comparison_report(tables, result.settings, result.warnings), figures))
     folder.write_config()
     for label, name in checkpoints.items():
         if label in result.fits:
             result.fits[label].save(folder.file(name))
         else:
             folder.file(name).unlink(missing_ok=True)  # It would be that of the run which this one replaces.
-    result.report(folder.file("report.html"))
     if "estimands" not in tables:
         raise InputError(f"No model gave contrasts. The fits and their other results are in {folder.path}.")
     facts, (contrasts, cut) = next(iter(result.fits.values())).statistics, strongest(tables["estimands"])

@@ -11,8 +11,9 @@ from ..errors import InputError, warn
 from ..fitting import fit
 from ..inference.analysis import one_time
 from ..inference.intervals import check_level
-from ..outputs import Findings
-from ..report.text import headline, headline_note, likeliest_terms, sampling_note, strongest, terminal
+from ..outputs import Findings, Request, check_figures, result_files
+from ..report.questions import directions_note
+from ..report.text import headline, headline_note, likeliest_terms, printable, sampling_note, strongest, terminal
 from .folder import Folder
 
 PRINTED_TERMS = 8
@@ -31,11 +32,19 @@ def left_out_note(facts: dict[str, Any], exclusions: pd.DataFrame) -> str:
     return f"Left out {facts['rows_left_out']:,} of {facts['rows']:,} rows ({gaps})." if facts["rows_left_out"] else ""
 
 
+def imputed_note(facts: dict[str, Any]) -> str:
+    if "imputations" not in facts:
+        return ""
+    gaps, under = facts.get("gaps_imputed", facts.get("gaps_supplied")), facts.get("values_under_limit", 0)
+    return f"Pooled {facts['imputations']} imputations. Gaps filled: {gaps:,}. Values under a limit: {under:,}."
+
+
 def run(settings: dict[str, Any]) -> None:
     options, asked = dict(settings["model"]), settings["estimands"]
     model = options.pop("name")
-    if misplaced := sorted(options.keys() & {"draws", "seed", "device", "model", "cohort"}):
+    if misplaced := sorted(options.keys() & {"draws", "seed", "device", "imputations", "model", "cohort"}):
         raise InputError(f"'{misplaced[0]}' is not a model's option. Write {misplaced[0]}=, without 'model.'.")
+    request, figures = Request.of(asked), check_figures(settings["figures"])
     check_level(asked["level"])
     for name in ("time", "start"):
         one_time(asked[name], 0.0, f"estimands.{name}")
@@ -46,14 +55,17 @@ def run(settings: dict[str, Any]) -> None:
         settings["draws"],
         settings["seed"],
         settings["trainer"]["device"],
+        settings["imputations"],
         **options,
     )
-    findings = Findings.of(fitted, **asked)
-    folder.open(findings.tables)
-    fitted.save(folder.file("model.ckpt"))
+    findings = Findings(fitted, request)
+    try:
+        files = result_files(findings.tables, findings.page, figures)
+        folder.open(files)
+    finally:
+        fitted.save(folder.file("model.ckpt"))  # Not even a failed report may lose the fit.
     folder.write_config(model={"name": model, **fitted.options}, draws=fitted.analysis.draws.count)
-    folder.write_tables(findings.tables)
-    findings.write_report(folder.file("report.html"))
+    folder.write_files(files)
     problems = findings.warnings[len(fitted.warnings) :]
     if "estimands" not in findings.tables:
         raise InputError(f"{problems[0]} The fit and its other results are in {folder.path}.")
@@ -64,9 +76,13 @@ def run(settings: dict[str, Any]) -> None:
         f"{model}: {facts['subjects']:,} subjects, {facts['events']:,} events, "
         f"{facts['draws']:,} {facts['draw_kind']} draws."
     )
-    for note in filter(None, [left_out_note(facts, findings.tables["exclusions"]), sampling_note(facts)]):
+    for note in filter(
+        None, [left_out_note(facts, findings.tables["exclusions"]), imputed_note(facts), sampling_note(facts)]
+    ):
         print(note)
     print(f"\n{terminal(headline(contrasts))}\n\n{headline_note(contrasts)}{cut}")
+    if "directions" in findings.tables:
+        print(printable(directions_note(findings.tables["directions"])))
     if "inclusion" in fitted.tables:
         terms = likeliest_terms(fitted.inclusion(), PRINTED_TERMS)
         print(f"\nThe likeliest {len(terms)} of {len(fitted.inclusion()):,} terms:\n{terminal(terms)}\n")

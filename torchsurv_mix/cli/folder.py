@@ -11,7 +11,7 @@ import pandas as pd
 import yaml
 
 from ..errors import InputError, warn
-from ..files import write_csv, write_text
+from ..files import write_file, write_text
 
 
 class Folder:
@@ -39,11 +39,11 @@ class Folder:
         if earlier and not self.settings["overwrite"]:
             raise InputError(f"{self.path / earlier[0]} exists. Choose another 'out', or add overwrite=true.")
 
-    def open(self, tables: Iterable[str] = ()) -> None:
-        """Settle where the results go, now that the tables' names are known."""
+    def open(self, names: Iterable[str] = ()) -> None:
+        """Settle where the results go, now that the files' names are known."""
         if self.opened:
             return
-        self.opened, self.names = True, sorted({*self.names, *(f"{name}.csv" for name in tables)})
+        self.opened, self.names = True, sorted({*self.names, *names})
         # Another run may have taken the folder while this one worked. Neither's results may be lost.
         if not self.settings["overwrite"] and any(os.path.exists(self.path / name) for name in self.names):
             taken, self.path = self.path, next(self.fresh)
@@ -53,13 +53,13 @@ class Folder:
         self.open()
         return self.path / name
 
-    def write_tables(self, tables: Mapping[str, pd.DataFrame]) -> None:
-        """Write `tables`, and remove those of the run that this one replaces which it did not make again."""
-        self.open(tables)
-        written = [write_csv(self.file(f"{name}.csv"), table).name for name, table in tables.items()]
+    def write_files(self, files: Mapping[str, pd.DataFrame | bytes]) -> None:
+        """Write `files`, and remove those of the run that this one replaces which it did not make again."""
+        self.open(files)
+        written = [write_file(self.file(name), content).name for name, content in files.items()]
         index = self.file(f".{self.command}-tables")
         earlier = index.read_text(encoding="utf-8").split() if index.exists() and self.settings["overwrite"] else []
-        for path in self.path.glob("*.csv"):
+        for path in self.path.iterdir():
             if path.name in earlier and path.name not in written:
                 path.unlink()
         write_text(index, "\n".join(written))

@@ -22,12 +22,27 @@ DATA_TEXT = (
     *("below_limit", "detection_limit", "nondetects"),
 )
 DATA_LISTS = ("exposures", "covariates", "log", "categorical", "causes", "censored")
-TEXT_KEYS = {"out", "checkpoint", "cause", "estimands.cause", *(f"data.{key}" for key in DATA_TEXT)}
+TEXT_KEYS = {
+    "out",
+    "checkpoint",
+    "cause",
+    "estimands.cause",
+    "estimands.subgroups",
+    *(f"data.{key}" for key in DATA_TEXT),
+}
 LIST_KEYS = {"estimands.exposures", *(f"data.{key}" for key in DATA_LISTS)}
 # Sections whose keys the configs do not list: the code that takes them checks them.
 OPEN_SECTIONS = ("model", "options", "simulation")
 # Values that hold column names, nested in lists or mappings.
-NESTED_KEYS = {"estimands.low", "estimands.high", "data.below_limit", "data.detection_limit", "data.subset"}
+NESTED_KEYS = {
+    "estimands.low",
+    "estimands.high",
+    "data.below_limit",
+    "data.detection_limit",
+    "data.subset",
+    "estimands.subgroups",
+    "estimands.interventions",
+}
 COLUMN_OPTIONS = re.compile(r"(model|options\.[^.]+)\.(smooth|pairs|time_varying|groups)")
 GROUPS = {"config": ("data", "model", "trainer"), "compare": ("data", "trainer")}
 SHORTHANDS = {"device": "trainer.device"}
@@ -63,7 +78,7 @@ def _literal(key: str, text: str) -> Any:
         return None
     if _is_nested(key, text):
         # Hydra writes mappings without the space after a colon that YAML needs.
-        return _nested(key, re.sub(r":(?=[^\s:,]+\s*[,}])", ": ", text))
+        return _nested(key, re.sub(r":(?=[^\s:,]+\s*[,}]|[\[{])", ": ", text))
     return _text_list(key, text) if key in LIST_KEYS else _unquoted(text)
 
 

@@ -25,6 +25,6 @@ def run(settings: dict[str, Any]) -> None:
         settings["trainer"]["device"],
         **settings["simulation"],
     )
-    folder.write_tables({"study": table})
+    folder.write_files({"study.csv": table})
     folder.write_config()
     print(f"{terminal(table.drop(columns='replicates').round(4))}\n\nTable: {folder.file('study.csv')}")

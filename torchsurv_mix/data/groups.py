@@ -36,7 +36,7 @@ def subgroups_of(cohort: Cohort, by: str, cuts: Any) -> dict[str, Cohort]:
 
 
 def _codes(cohort: Cohort, by: str, cuts: Any) -> tuple[np.ndarray, list[str]]:
-    roles = cohort.roles
+    roles, cuts = cohort.roles, None if isinstance(cuts, str) and cuts in ("", "null") else cuts
     known = [*roles.covariates, *filter(None, [roles.strata])]
     if by not in known:
         raise unknown("covariate or stratum for 'by':", by, known)

@@ -55,7 +55,7 @@ class Comparison(pd.DataFrame):
         """Write a self-contained HTML report."""
         from ..report.comparison_report import comparison_report
 
-        return write_text(Path(path), comparison_report(self.tables, self.settings, self.warnings))
+        return write_text(Path(path), comparison_report(self.tables, self.settings, self.warnings).html())
 
 
 def compare(

@@ -90,7 +90,7 @@ def _limits(estimate: Tensor, spread: Tensor, draws: Draws, level: float) -> tup
     if level > 0.95 and draws.count < draws_needed(level):
         raise InputError(f"level={level:g} needs {draws_needed(level):,} draws, and the fit has {draws.count:,}.")
     lower, upper = _percentiles(spread, (1 - level) / 2)
-    if draws.design_effect == 1:
+    if draws.design_effect == 1 and draws.degrees_of_freedom is None:
         return lower, upper
     wider = draws.design_effect**0.5 * critical_value(level, draws.degrees_of_freedom) / critical_value(level, None)
     return estimate.lerp(lower, wider), estimate.lerp(upper, wider)
@@ -136,7 +136,8 @@ def little_bags_variance(deviations: Tensor) -> Tensor:
 
 def widen_to_monotone(limits: np.ndarray, times: np.ndarray, draws: Draws, *, falling: bool) -> None:
     """Make the limits in [3, ..., times] move one way, as their curve does. A variance's noise can bend them back."""
-    if draws.kind != "little_bags" and draws.design_effect == 1 and draws.imputations == 1:
+    rescaled = draws.design_effect != 1 or draws.degrees_of_freedom is not None or draws.imputations > 1
+    if draws.kind != "little_bags" and not rescaled:
         return
     order = np.argsort(times if falling else -times, kind="stable")
     empty = np.isnan(limits)

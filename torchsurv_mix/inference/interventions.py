@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from math import isfinite
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -46,12 +45,15 @@ class Rule:
                     exposure.value(amount)
                 elif not exposure.continuous:
                     raise InputError(f"Exposure {name!r} has levels or two values, so use 'set_to', not '{kind}'.")
-                elif isinstance(amount, bool) or not isinstance(amount, Real) or not isfinite(amount):
+                elif isinstance(amount, bool) or not isfinite(pd.to_numeric(str(amount), errors="coerce")):
                     raise InputError(f"'{kind}' needs a number for {name!r}, not {amount!r}.")
 
     def __str__(self) -> str:
         steps = ((kind, *item) for kind in RULES for item in self.steps.get(kind, {}).items())
-        return "; ".join(f"{name} {RULES[kind].format(amount)}" for kind, name, amount in steps)
+        return "; ".join(
+            f"{name} {RULES[kind].format(amount if kind == 'set_to' else float(amount))}"
+            for kind, name, amount in steps
+        )
 
     def __call__(self, profiles: Profiles) -> Profiles:
         x, encoding = profiles.x.clone(), self.encoding
@@ -65,7 +67,9 @@ class Rule:
                     continue
                 value = x[:, first] * exposure.scale + exposure.centre[0]
                 own = value.exp() if exposure.log else value
-                moved = {"scale": own.mul, "shift": own.add, "floor": own.clamp_min, "cap": own.clamp_max}[kind](amount)
+                moved = {"scale": own.mul, "shift": own.add, "floor": own.clamp_min, "cap": own.clamp_max}[kind](
+                    float(amount)
+                )
                 if exposure.log and (moved <= 0).any():
                     raise InputError(f"'{kind}' takes {name!r} to zero or below, and it is modelled as a log.")
                 value = moved.log() if exposure.log else moved

@@ -1,13 +1,15 @@
 """The report of a comparison, from its tables."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
 from . import plots
-from .fit_report import JOINT_NOTE, settings_table, subjects_section, widest_curves
-from .page import Section, render
+from .fit_report import JOINT_NOTE, settings_table, widest_curves
+from .page import Page, Section
+from .subjects import subjects_section
 from .text import compared_headline, compared_scores, compared_times, headline_note, strongest
 
 SCORES_NOTE = (
@@ -17,31 +19,35 @@ SCORES_NOTE = (
 )
 
 
-def comparison_report(tables: Mapping[str, pd.DataFrame], settings: Mapping[str, Any], warnings: list[str]) -> str:
+def comparison_report(tables: Mapping[str, pd.DataFrame], settings: Mapping[str, Any], warnings: list[str]) -> Page:
     models, both = tables["models"], ("estimate", "hazard_ratio")
     counts = models[["rows", "rows_left_out", "subjects", "events"]].dropna().astype(int)
     sections = [
-        subjects_section(counts.to_dict("records")[0], tables["exclusions"]),
+        subjects_section(counts.to_dict("records")[0], tables),
         Section("Models", "All were fitted to the same rows.", [compared_times(models)]),
     ]
     if "estimands" in tables:
         table, cut = strongest(tables["estimands"])
         sections.append(
             Section(
-                "Contrasts", headline_note(table) + cut, [compared_headline(table)], [plots.compared_contrasts(table)]
+                "Contrasts",
+                headline_note(table) + cut,
+                [compared_headline(table)],
+                [plots.compared_contrasts(table)],
+                "estimands",
             )
         )
     if "joint_response" in tables:
         figures = [plots.compared_curves(tables["joint_response"], quantity) for quantity in both]
-        sections.append(Section("The mixture as a whole", JOINT_NOTE, figures=figures))
+        sections.append(Section("The mixture as a whole", JOINT_NOTE, [], figures, "joint_response"))
     if "exposure_response" in tables:
         table, text = widest_curves(tables["exposure_response"])
         figures = [plots.compared_curves(table, quantity) for quantity in both]
-        sections.append(Section("Exposure-response curves", text, figures=figures))
+        sections.append(Section("Exposure-response curves", text, [], figures, "exposure_response"))
     if "scores" in tables:
-        sections += _scores(tables["scores"])
+        sections += [replace(section, source="scores") for section in _scores(tables["scores"])]
     sections.append(Section("Settings", tables=[settings_table(settings)]))
-    return render("Exposures and survival: models compared", warnings, sections)
+    return Page("Exposures and survival: models compared", warnings, sections)
 
 
 def _scores(table: pd.DataFrame) -> list[Section]:

@@ -6,8 +6,12 @@ from typing import Any
 import pandas as pd
 
 from . import plots
+from .diagnostics import diagnostics_section
+from .methods import methods_section
 from .model_sections import model_sections
-from .page import Section, render
+from .page import Page, Section
+from .questions import directions_section, question_sections
+from .subjects import baseline_section, subjects_section
 from .text import cell, headline, headline_note, sampling_note, strongest, with_intervals
 
 MOST_CURVES = 24
@@ -18,34 +22,48 @@ JOINT_NOTE = "All continuous exposures at the same quantile. The hazard ratio is
 # Any other table is a model's own.
 USUAL_TABLES = (
     *("summary", "exclusions", "correlations", "unconverged", "coefficients"),
-    *("estimands", "exposure_response", "joint_response", "interactions"),
+    *("estimands", "exposure_response", "joint_response", "interactions", "survival_curves", "directions"),
+    *("flow", "baseline", "proportional_hazards", "e_values", "single_effects", "interaction_contrasts"),
+    *("subgroups", "interventions"),
 )
 
 
-def fit_report(tables: Mapping[str, pd.DataFrame], settings: Mapping[str, Any], warnings: list[str]) -> str:
+def fit_report(
+    tables: Mapping[str, pd.DataFrame], settings: Mapping[str, Any], methods: Mapping[str, Any], warnings: list[str]
+) -> Page:
+    """`settings` are listed as they are, and `methods` has what the methods paragraph is written from."""
     facts = dict(tables["summary"].to_numpy())
-    sections = [subjects_section(facts, tables["exclusions"])]
+    sections = [subjects_section(facts, tables)]
+    if "baseline" in tables:
+        sections.append(baseline_section(tables["baseline"], bool(methods["weights"])))
     if "estimands" in tables:
         contrasts, cut = strongest(tables["estimands"])
         text = "Exposures that a contrast does not move stay at their median or mode. " + headline_note(contrasts)
         text = f"{text}{cut} {sampling_note(facts)}".strip()
-        sections.append(Section("Contrasts", text, [headline(contrasts)], [plots.contrasts(contrasts)]))
-    sections += _curves(tables)
+        sections.append(Section("Contrasts", text, [headline(contrasts)], [plots.contrasts(contrasts)], "estimands"))
+    if "directions" in tables:
+        sections.append(directions_section(tables["directions"]))
+    sections += [*_curves(tables), *question_sections(tables)]
     sections += model_sections({name: table for name, table in tables.items() if name not in USUAL_TABLES})
     if 1 < len(tables["correlations"]) <= MOST_CORRELATED**2:
         text = "The more two exposures are correlated, the less the data can tell their effects apart."
-        sections.append(Section("Exposure correlations", text, figures=[plots.correlations(tables["correlations"])]))
+        sections.append(
+            Section("Exposure correlations", text, [], [plots.correlations(tables["correlations"])], "correlations")
+        )
     if "coefficients" in tables:
         table, text = tables["coefficients"], "For one unit of each column, or of its log."
         if len(table) > MOST_COEFFICIENTS:
             text += f" Of {len(table):,}, up to {MOST_COEFFICIENTS} that are not zero are shown."
             table = table[table["estimate"] != 0][:MOST_COEFFICIENTS]
-        shown = table.drop(columns=["estimate", "lower", "upper"]).rename(columns={"se": "standard error"})
+        shown = table.drop(columns=["estimate", "lower", "upper", "df", "between_imputations"], errors="ignore").rename(
+            columns={"se": "standard error"}
+        )
         shown.insert(1, "coefficient", with_intervals(table))
         sections.append(Section("Coefficients", text, [shown.rename(columns=str.capitalize)]))
     both = [settings_table(settings), _pairs("Fit", {name.replace("_", " "): value for name, value in facts.items()})]
+    sections += [diagnostics_section(facts, tables), methods_section(facts, methods, tables.get("estimands"))]
     sections.append(Section("Settings", tables=both))
-    return render(f"Exposures and survival: {settings['model']} model", warnings, sections)
+    return Page(f"Exposures and survival: {settings['model']} model", warnings, sections)
 
 
 def settings_table(settings: Mapping[str, Any]) -> pd.DataFrame:
@@ -69,15 +87,6 @@ def _pairs(title: str, values: Mapping[str, Any]) -> pd.DataFrame:
     )
 
 
-def subjects_section(facts: dict[str, Any], exclusions: pd.DataFrame) -> Section:
-    text = f"{facts['subjects']:,} subjects with {facts['events']:,} events were analysed. "
-    if not facts["rows_left_out"]:
-        return Section("Who was analysed", text + "No row was left out.")
-    text += f"{facts['rows_left_out']:,} of {facts['rows']:,} rows were left out. "
-    text += "A row with several gaps counts under each."
-    return Section("Who was analysed", text, [exclusions.rename(columns=str.capitalize)])
-
-
 def widest_curves(table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
     """The exposure-response curves to show, and their caption."""
     text = (
@@ -91,20 +100,35 @@ def widest_curves(table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
     return table, text
 
 
+def _bands(table: pd.DataFrame) -> str:
+    return " Each band covers its whole curve at once." if "band" in table else " Bands are pointwise."
+
+
 def _curves(tables: Mapping[str, pd.DataFrame]) -> list[Section]:
     sections, both = [], ("estimate", "hazard_ratio")
+    if "survival_curves" in tables:
+        table = tables["survival_curves"]
+        text = "With the exposures of the joint contrast at its low and its high values." + _bands(table)
+        sections.append(Section("Through time", text, [], [plots.survival_curves(table)], "survival_curves"))
     if "joint_response" in tables:
         sections.append(
             Section(
                 "The mixture as a whole",
-                JOINT_NOTE,
+                JOINT_NOTE + _bands(tables["joint_response"]),
                 figures=[plots.joint_response(tables["joint_response"], q) for q in both],
+                source="joint_response",
             )
         )
     if "exposure_response" in tables:
         table, text = widest_curves(tables["exposure_response"])
         sections.append(
-            Section("Exposure-response curves", text, figures=[plots.exposure_response(table, q) for q in both])
+            Section(
+                "Exposure-response curves",
+                text + _bands(table),
+                [],
+                [plots.exposure_response(table, q) for q in both],
+                "exposure_response",
+            )
         )
     if "interactions" in tables:
         text = (
@@ -112,6 +136,12 @@ def _curves(tables: Mapping[str, pd.DataFrame]) -> list[Section]:
             "coincide mean no interaction on the ratio scale, which is all that a model without interactions can show."
         )
         sections.append(
-            Section("Interactions", text, figures=[plots.interaction(tables["interactions"], q) for q in both[::-1]])
+            Section(
+                "Interactions",
+                text,
+                [],
+                [plots.interaction(tables["interactions"], q) for q in both[::-1]],
+                "interactions",
+            )
         )
     return sections

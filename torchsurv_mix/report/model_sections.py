@@ -1,7 +1,7 @@
 """The report's sections for the tables that a model adds to its fit."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -82,7 +82,14 @@ DISPLAYS = (
 
 
 def model_sections(tables: Mapping[str, pd.DataFrame]) -> list[Section]:
-    return [_section(name, table) for name, table in tables.items() if len(table)]
+    sections = []
+    for name, table in tables.items():
+        if len(table):
+            first = table[table["imputation"] == 1].drop(columns="imputation") if "imputation" in table else table
+            section = _section(name, first)
+            note = " This is the first imputation's." * (first is not table)
+            sections.append(replace(section, text=section.text + note, source=name))
+    return sections
 
 
 def _section(name: str, table: pd.DataFrame) -> Section:

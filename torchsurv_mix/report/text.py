@@ -42,6 +42,8 @@ def interval(estimate: float, lower: float, upper: float) -> str:
     """'1.16 (1.05 to 1.26)': two significant digits of the interval's width."""
     if pd.isna(estimate):
         return "none"
+    if upper - lower < 1e-9 * max(1, abs(estimate)) and abs(estimate - round(estimate)) < 1e-9:
+        estimate = lower = upper = round(estimate)  # What is left is rounding error.
     if not isfinite(upper - lower) or upper == lower or upper - lower > 1e6:
         return f"{estimate:.3g}" + ("" if pd.isna(lower) else f" ({lower:.3g} to {upper:.3g})")
     digits = min(max(1 - floor(log10(upper - lower)), 2), 8)
@@ -92,10 +94,15 @@ def headline_note(table: pd.DataFrame) -> str:
     return note + (" * Far outside the data." if table["extrapolated"].any() else "")
 
 
+def printable(text: str) -> str:
+    """Control characters in a user's text are not passed to the terminal."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
 def terminal(table: pd.DataFrame) -> str:
-    """Left-aligned columns. Control characters in a user's text are not passed to the terminal."""
+    """Left-aligned columns."""
     lines = [list(table.columns), *table.to_dict("split")["data"]]
-    cells = [["".join(c if c.isprintable() else " " for c in cell(value)) for value in line] for line in lines]
+    cells = [[printable(cell(value)) for value in line] for line in lines]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in cells)
 

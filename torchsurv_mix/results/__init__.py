@@ -2,9 +2,13 @@
 
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
+from ..errors import InputError, warn
+from ..files import write_file, write_text
+from ..outputs import Findings, Request, contrast_table, result_files
 from .checks import Checks
 from .curves import Curves
 from .predictions import Predictions
@@ -37,11 +41,46 @@ class Fit(Questions, Curves, Predictions, Terms, Checks):
 
         return save(self, Path(path))
 
-    def report(self, path: str | PathLike[str]) -> Path:
-        """Write a self-contained HTML report."""
-        from ..outputs import Findings
+    def describe(self) -> pd.DataFrame:
+        """`Cohort.describe` for the subjects that were analysed."""
+        return self._kept(["describe"], lambda: self._recipe("a baseline table").cohort.describe())
 
-        return Findings.of(self).write_report(Path(path))
+    def flow(self) -> pd.DataFrame:
+        """`Cohort.flow` for this fit, whose imputations or model may keep incomplete rows."""
+        return self._kept(["flow"], lambda: self._recipe("a flow of exclusions").cohort.flow())
+
+    def report(self, path: str | PathLike[str], **request: Any) -> Path:
+        """Write a self-contained HTML report.
+
+        Its keywords are `exposures`, `low`, `high`, `time`, `start`, `cause`, `level` and `simultaneous`, as for
+        the estimands; `subgroups`, a list of columns or {column: cuts}; and `interventions`, a list of rules such
+        as {"cap": {"lead": 2}}.
+        """
+        return write_text(Path(path), Findings(self, Request.of(request)).page.html())
+
+    def write(
+        self, folder: str | PathLike[str], *, figures: str = "svg", overwrite: bool = False, **request: Any
+    ) -> Path:
+        """Write the report, each of its tables as CSV, and each figure as 'svg' or 'png' beside its table."""
+        folder, findings = Path(folder).expanduser(), Findings(self, Request.of(request))
+        files = result_files(findings.tables, findings.page, figures)
+        for name in () if overwrite else files:
+            if (folder / name).exists():
+                raise InputError(f"{folder / name} exists. Choose another folder, or pass overwrite=True.")
+        for name, content in files.items():
+            write_file(folder / name, content)
+        for message in findings.warnings[len(self.warnings) :]:
+            warn(message)
+        return folder
+
+    def _repr_html_(self) -> str:
+        from ..report.notebook import fit_summary
+
+        try:
+            contrasts = contrast_table(self)
+        except InputError:
+            contrasts = None
+        return fit_summary(repr(self), self.warnings, contrasts)
 
     def __repr__(self) -> str:
         facts, draws = self.statistics, self.analysis.draws

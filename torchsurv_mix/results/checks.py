@@ -45,7 +45,11 @@ class Checks(FitState):
         self, cohort: Cohort | None = None, *, transform: str = "km", cause: object = None
     ) -> pd.DataFrame:
         """Whether each column's effect, or any, drifts along time as 'km', 'rank', 'identity' or 'log'."""
-        return self._residuals(cohort, cause).proportional_hazards_test(transform)
+
+        def test() -> pd.DataFrame:
+            return self._residuals(cohort, cause).proportional_hazards_test(transform)
+
+        return self._kept(["proportional_hazards_test", transform, cause], test) if cohort is None else test()
 
     def _residuals(self, cohort: Cohort | None, cause: object) -> "Residuals":
         from ..evaluation.residuals import Residuals

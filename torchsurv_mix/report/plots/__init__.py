@@ -4,6 +4,7 @@ from .comparison import compared_contrasts, compared_curves
 from .estimands import contrasts, correlations, exposure_response, interaction, joint_response, surface
 from .inclusion import inclusion
 from .penalised import coefficient_path, mixture_weights, term_importance, tuning
+from .questions import single_effects, subgroups, survival_curves
 from .trees import (
     forest_importance,
     out_of_bag_error,
@@ -34,9 +35,12 @@ __all__ = [
     "partial_dependence",
     "residuals",
     "scores_over_time",
+    "single_effects",
     "split_proportions",
+    "subgroups",
     "surface",
     "survival_by_group",
+    "survival_curves",
     "term_importance",
     "tuning",
 ]

@@ -1,7 +1,8 @@
 """The look that all plots share."""
 
+import io
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from math import ceil
 from textwrap import fill
 from typing import Any, ParamSpec
@@ -33,6 +34,8 @@ def styled(plot: Callable[Arguments, Figure]) -> Callable[Arguments, Figure]:
     def with_style(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Figure:
         with rc_context(STYLE):
             figure = plot(*arguments, **keywords)
+        # A notebook shows a bare Figure only once pyplot has been used.
+        figure._repr_png_ = partial(_png, figure)  # type: ignore[attr-defined]
         # Tick labels are made when a figure is drawn, outside the style, and copy the first tick.
         for axes in figure.axes:
             for text in (*axes.get_xticklabels(), *axes.get_yticklabels()):
@@ -40,6 +43,12 @@ def styled(plot: Callable[Arguments, Figure]) -> Callable[Arguments, Figure]:
         return figure
 
     return with_style
+
+
+def _png(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png")
+    return buffer.getvalue()
 
 
 def panels(count: int, width: float = 3.0, height: float = 2.5, **sharing: Any) -> tuple[Figure, list[Axes]]:

@@ -1,0 +1,68 @@
+"""The report's checks of the fit: convergence, proportional hazards and extrapolation."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from .methods import named
+from .page import Section
+from .text import sampling_note
+
+DRIFT_LEVEL = 0.05
+MOST_TESTED = 40
+
+
+def diagnostics_section(facts: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) -> Section:
+    test = tables.get("proportional_hazards")
+    paragraphs = [_convergence(facts), _extrapolation(tables), _imputation(tables), _drift(test)]
+    shown = []
+    if test is not None:
+        lines = pd.concat([test[:-1].nsmallest(MOST_TESTED, "p").sort_index(), test[-1:]])
+        p = ["< 0.001" if value < 0.001 else f"{value:.3f}" for value in lines["p"]]
+        shown = [
+            pd.DataFrame({"Term": lines["term"], "Chi-square": lines["chi_square"].round(1), "df": lines["df"], "p": p})
+        ]
+    return Section("Diagnostics", "\n".join(filter(None, paragraphs)), shown)
+
+
+def _convergence(facts: Mapping[str, Any]) -> str:
+    if "sampling" in facts:
+        return "Convergence. " + sampling_note(facts)
+    if failed := facts["unconverged_draws"]:
+        return f"Convergence. {failed:,} of {facts['draws']:,} draws did not converge."
+    return "Convergence. No draw was reported as unconverged. Any trouble with the fit itself heads this page."
+
+
+def _extrapolation(tables: Mapping[str, pd.DataFrame]) -> str:
+    parts = []
+    for name, words in (
+        ("estimands", "contrasts"),
+        ("exposure_response", "points on the curves"),
+        ("joint_response", "points on the joint curve"),
+    ):
+        if name in tables:
+            parts.append(f"{int(tables[name]['extrapolated'].sum()):,} of {len(tables[name]):,} {words}")
+    return f"Extrapolation. Profiles far outside the data are behind {named(parts)}." if parts else ""
+
+
+def _imputation(tables: Mapping[str, pd.DataFrame]) -> str:
+    table = tables.get("coefficients")
+    if table is None or "between_imputations" not in table:
+        return ""
+    worst = table.loc[table["between_imputations"].idxmax()]
+    return (
+        f"Imputation. At most {worst['between_imputations']:.0%} of a coefficient's variance ({worst['term']}) lies "
+        "between imputations. A common rule is to make at least as many imputations as that percentage."
+    )
+
+
+def _drift(test: pd.DataFrame | None) -> str:
+    if test is None:
+        return "Proportional hazards. The test was not available for this fit."
+    drifting = list(test["term"][:-1][test["p"][:-1] < DRIFT_LEVEL])
+    found = f"{named(drifting)}; one term in twenty is so by chance" if drifting else "no term"
+    return (
+        "Proportional hazards. The table tests whether an effect changes with time by more than the model allows. "
+        f"p is under {DRIFT_LEVEL} for {found}."
+    )

@@ -1,0 +1,119 @@
+"""A methods paragraph, written from what was done."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from .page import Section
+from .text import cell, sampling_note
+
+MOST_NAMED = 30
+INTERVALS = {
+    "bootstrap": "percentiles of {draws:,} bootstrap refits that resampled {units}",
+    "survey": "from {draws:,} Rao-Wu replicates of the survey design, on {freedom} degrees of freedom",
+    "bag": "percentiles of {draws:,} ensemble members, each fitted to resampled {units}",
+    "little_bags": "from the variance between {draws:,} sub-forests grown on half-samples of the {units}",
+    "posterior": "percentiles of {draws:,} posterior draws",
+}
+
+
+def methods_section(facts: Mapping[str, Any], settings: Mapping[str, Any], contrasts: pd.DataFrame | None) -> Section:
+    sentences = [
+        *_cohort(facts, settings),
+        *_model(settings),
+        *_incomplete(facts, settings),
+        *(() if contrasts is None else _contrasts(facts, settings, contrasts)),
+        f"The analysis used {facts.get('versions', 'torchsurv_mix')}, with seed {facts['seed']}.",
+    ]
+    return Section("Methods", " ".join(filter(None, sentences)))
+
+
+def named(names: list[Any]) -> str:
+    words = [str(name) for name in names[:MOST_NAMED]]
+    words += [f"{len(names) - MOST_NAMED:,} more"] * (len(names) > MOST_NAMED)
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def _cohort(facts: Mapping[str, Any], roles: Mapping[str, Any]) -> list[str]:
+    text = [f"We analysed {facts['subjects']:,} subjects with {facts['events']:,} events ({roles['event']})."]
+    if roles["subset"]:
+        rules = named([f"{name} {', '.join(values)}" for name, values in roles["subset"].items()])
+        text.append(f"The analysis was restricted to {rules}.")
+    if roles["entry_age"]:
+        text.append(f"The time scale was age in years, with late entry at {roles['entry_age']}.")
+    else:
+        since = f" since {roles['origin']}" if roles["origin"] else ""
+        unit = f", in {roles['time_unit']}" if roles["time_unit"] else ""
+        entry = f", and each row was at risk from {roles['entry']}" if roles["entry"] else ""
+        text.append(f"The time scale was {roles['time']}{since}{unit}{entry}.")
+    if len(roles["cause_names"]) > 1:
+        text.append(f"The causes {named(roles['cause_names'])} were treated as competing.")
+    design = {"weights": "sampling weights", "cluster": "clusters", "design_strata": "design strata"}
+    if used := [f"{words} ({roles[role]})" for role, words in design.items() if roles[role]]:
+        text.append(f"Estimates and intervals account for {named(used)}.")
+    if roles["design_strata"] and facts["rows_left_out"]:
+        text.append("Rows that were left out stayed in the design, as in a domain analysis.")
+    return text
+
+
+def _model(settings: Mapping[str, Any]) -> list[str]:
+    changed = named([f"{name} = {value}" for name, value in settings["changed_options"].items()])
+    summary = settings["model_summary"].rstrip(".")
+    text = [
+        f"We fitted the model {settings['model']} ({summary}), with {changed or 'its default options'}.",
+        f"The exposures were {named(settings['exposures'])}.",
+        f"We adjusted for {named(settings['covariates'])}." if settings["covariates"] else "Nothing was adjusted for.",
+    ]
+    if logged := settings["log"]:
+        every = set(settings["exposures"]) <= set(logged) and len(settings["exposures"]) > 1
+        listed = ["all exposures", *(name for name in logged if name not in settings["exposures"])] if every else logged
+        text.append(f"We modelled the natural log of {named(listed)}, and report original units.")
+    if settings["strata"]:
+        text.append(f"Each level of {settings['strata']} had its own baseline hazard.")
+    return text
+
+
+def _incomplete(facts: Mapping[str, Any], roles: Mapping[str, Any]) -> list[str]:
+    under, text = facts.get("values_under_limit", 0), []
+    if under and roles["nondetects"] == "limit/sqrt2":
+        text.append(f"{under:,} values under a detection limit were set to that limit over root two.")
+        under = 0
+    if "gaps_supplied" in facts:
+        text.append(f"We fitted {facts['imputations']} completed tables, and pooled them by Rubin's rules.")
+    elif "imputations" in facts:
+        cells = [f"{facts['gaps_imputed']:,} missing values"] * bool(facts["gaps_imputed"])
+        cells += [f"{under:,} values under a detection limit (drawn below it)"] * bool(under)
+        text.append(
+            f"We imputed {named(cells)} {facts['imputations']} times, by chained equations that included the event "
+            "and the cumulative hazard, and pooled the fits by Rubin's rules."
+        )
+    if facts["rows_left_out"]:
+        text.append(f"Of {facts['rows']:,} rows, {facts['rows_left_out']:,} were left out.")
+    return text
+
+
+def _contrasts(facts: Mapping[str, Any], settings: Mapping[str, Any], table: pd.DataFrame) -> list[str]:
+    def end(value: Any) -> str:
+        if isinstance(value, Mapping):
+            return named([f"{name} = {amount}" for name, amount in value.items()])
+        return f"{'weighted ' * bool(settings['weights'])}quantile {value:g}"
+
+    first, last = table.iloc[0], table.iloc[-1]
+    given = f", given survival to {cell(last['start'])}" if last.get("start", 0) > 0 else ""
+    text = [
+        f"Contrasts compare exposures at {end(settings['high'])} with {end(settings['low'])}, together and one at a "
+        f"time with the others at their median or mode, at time {cell(first['time'])}{given}."
+    ]
+    if settings["covariates"] or settings["strata"]:
+        text.append("Survival and log hazard ratios were averaged over the subjects' covariates (g-computation).")
+    if facts["draws"] > 1:
+        units = "clusters" if settings["cluster"] else "subjects"
+        rule = INTERVALS[facts["draw_kind"]].format(**facts, units=units, freedom=settings["freedom"])
+        corrected = facts["draw_kind"] == "posterior" and any(
+            settings[k] for k in ("weights", "cluster", "design_strata")
+        )
+        rule += ", with their spread corrected for the design" * corrected
+        rule += ", shared among the imputations" * ("imputations" in facts)
+        text += [f"The {first['level'] * 100:g}% intervals are {rule}.", sampling_note(facts)]
+    return text

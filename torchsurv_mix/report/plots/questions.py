@@ -1,0 +1,52 @@
+"""Plots of survival along time, of subgroups, and of effects against a background of other exposures."""
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from .estimands import TITLES, curve_band, estimand_title
+from .style import dots, panels, ratio_axis, shared_legend, styled
+
+
+@styled
+def survival_curves(table: pd.DataFrame) -> Figure:
+    """The curves with the mixture low and high, and beside them their difference."""
+    figure, (both, difference) = panels(2, 3.7, 2.7)
+    curves, title = dict(list(table.assign(extrapolated=False).groupby("curve"))), TITLES[table["estimand"].iloc[0]]
+    handles = [
+        curve_band(both, curves[name], "time", "estimate", series) for series, name in enumerate(("low", "high"))
+    ]
+    both.legend(handles, ["Exposures low", "Exposures high"], frameon=False)
+    both.set(xlabel="Time", ylabel=title)
+    curve_band(difference, curves["difference"], "time", "estimate", 6)
+    difference.axhline(0, color="0.6", linewidth=0.8, zorder=0)
+    difference.lines[-2].set_linestyle("-")
+    difference.set(xlabel="Time", ylabel="High minus low")
+    return figure
+
+
+@styled
+def single_effects(table: pd.DataFrame) -> Figure:
+    """Each exposure's contrast with the others at each quantile."""
+    lines = table[~table["others"].astype(str).str.contains(" vs ")]
+    return _side_by_side(lines.assign(model="Others at " + lines["others"].astype(str)))
+
+
+@styled
+def subgroups(table: pd.DataFrame) -> Figure:
+    """Each contrast within each subgroup."""
+    lines = table[table["against"].fillna("") == ""]
+    return _side_by_side(lines.assign(model=lines["by"] + " " + lines["group"].astype(str)))
+
+
+def _side_by_side(lines: pd.DataFrame) -> Figure:
+    terms, series = list(lines["term"].unique()), list(lines["model"].unique())
+    figure, (axes,) = panels(1, 4.8, 0.9 + len(terms) * (0.12 + 0.09 * len(series)))
+    ratio = lines["estimand"].iloc[0] == "hazard_ratio"
+    if ratio:
+        lines = lines.assign(**lines[["estimate", "lower", "upper"]].clip(1e-4, 1e4))
+    axes.axvline(float(ratio), color="0.6", linewidth=0.8)
+    dots(axes, lines, terms, series)
+    axes.set_xlabel(estimand_title(lines))
+    if ratio:
+        ratio_axis(axes, "x")
+    return shared_legend(figure, series, "o")

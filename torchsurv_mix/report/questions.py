@@ -1,0 +1,104 @@
+"""The report's sections on directions, modification, subgroups, interventions and confounding."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import pandas as pd
+
+from . import plots
+from .methods import named
+from .page import Section
+from .text import CONTRAST_TITLES, cell, strongest, titled, with_intervals
+
+
+def directions_note(table: pd.DataFrame) -> str:
+    """What the table 'directions' says: a line for those that raise the hazard, those that lower it, and all."""
+    (up, down, whole), texts = table.to_dict("records"), with_intervals(table)
+    hidden = whole["lower"] <= 1 <= whole["upper"]
+    return (
+        f"The exposures pull in opposite directions. Moving {up['exposures']} multiplies the hazard by {texts[0]}; "
+        f"moving {down['exposures']} multiplies it by {texts[1]}. "
+        + ("They cancel, so a joint ratio near one does not mean no effect. " if hidden else "They partly cancel. ")
+        + "The two groups were chosen from the results, which flatters their intervals."
+    )
+
+
+def directions_section(table: pd.DataFrame) -> Section:
+    return Section("Opposing effects", directions_note(table), figures=[plots.contrasts(table)], source="directions")
+
+
+def question_sections(tables: Mapping[str, pd.DataFrame]) -> Iterator[Section]:
+    if "single_effects" in tables:
+        yield _single_effects(tables["single_effects"])
+    if "interaction_contrasts" in tables:
+        yield _interaction(tables["interaction_contrasts"])
+    if "subgroups" in tables:
+        yield from (_subgroups(str(by), lines) for by, lines in tables["subgroups"].groupby("by", sort=False))
+    if "interventions" in tables:
+        yield _interventions(tables["interventions"])
+    if "e_values" in tables:
+        yield _e_values(tables["e_values"])
+
+
+def _wide(table: pd.DataFrame, lines: str, columns: pd.Series) -> pd.DataFrame:
+    cells = table.assign(text=with_intervals(table), heading=columns)
+    wide = cells.pivot_table("text", lines, "heading", "first", sort=False)
+    return wide.rename_axis(titled(lines)).reset_index(allow_duplicates=True)
+
+
+def _single_effects(table: pd.DataFrame) -> Section:
+    title, changes = "Each exposure with the others low, middle and high", table["others"].str.contains(" vs ")
+    if np.allclose(table.loc[changes, ["estimate", "lower", "upper"]].fillna(1), 1, atol=1e-5):
+        return Section(title, "This fit has no interactions, so the other exposures do not change a hazard ratio.")
+    text = "Hazard ratios with the other exposures at each quantile. The last column is a ratio of the two."
+    shown = _wide(table, "term", "Others at " + table["others"])
+    return Section(title, text, [shown], [plots.single_effects(table)], "single_effects")
+
+
+def _interaction(table: pd.DataFrame) -> Section:
+    names = {
+        "multiplicative": "Ratio of hazard ratios",
+        "reri": "Relative excess risk (RERI)",
+        "risk_interaction": "Difference of risk differences",
+    }
+    lines = table[table["estimand"].isin(list(names))]
+    shown = _wide(lines.assign(pair=lines["exposure"] + " and " + lines["by"]), "pair", lines["estimand"].map(names))
+    text = (
+        "The exposures of the largest effects, in pairs, each low and high. No interaction is 1 in the first column "
+        "and 0 in the others. Effects that multiply do not add, so a model without interactions has a RERI too."
+    )
+    return Section("Multiplicative and additive interaction", text, [shown])
+
+
+def _subgroups(by: str, table: pd.DataFrame) -> Section:
+    table = table[table["term"].isin(strongest(table)[0]["term"])]
+    headings = table["group"].where(table["against"] == "", table["group"] + " against " + table["against"])
+    text = (
+        f"{CONTRAST_TITLES[table['estimand'].iloc[0]]}s from a fit to each subgroup, at the whole cohort's values. "
+        "One subgroup against another is the ratio of their ratios."
+    )
+    return Section(f"Subgroups by {by}", text, [_wide(table, "term", headings)], [plots.subgroups(table)], "subgroups")
+
+
+def _interventions(table: pd.DataFrame) -> Section:
+    first, rules = table.iloc[0], table.drop_duplicates("rule")
+    shown = _wide(table.assign(estimand=table["estimand"].map(titled)), "estimand", table["rule"])
+    shown.loc[len(shown)] = ["Subjects changed", *(f"{share:.0%}" for share in rules["share_changed"])]
+    text = (
+        f"The risk by time {cell(first['time'])} had each subject's own exposures been changed. The attributable "
+        "fraction is the share of events avoided. These are causal only if nothing that confounds is left out."
+    )
+    if far := list(rules["rule"][rules["share_extrapolated"] > 0.01]):
+        text += f" Over 1% of subjects are taken far outside the data by: {named(far)}."
+    return Section("Interventions", text, [shown])
+
+
+def _e_values(table: pd.DataFrame) -> Section:
+    table = strongest(table)[0]
+    text = (
+        "The risk ratio that an unmeasured confounder would need, with both the exposure and the event, to explain "
+        f"away the estimate or to bring its interval to one. The event was taken as {table['outcome'].iloc[0]}."
+    )
+    columns = {"Term": table["term"], "Hazard ratio": with_intervals(table)}
+    values = {"E-value": table["e_value"].round(2), "E-value of the limit": table["e_value_limit"].round(2)}
+    return Section("Unmeasured confounding", text, [pd.DataFrame(columns | values)])
