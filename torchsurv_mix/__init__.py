@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from .evaluation.comparison import compare as compare
     from .evaluation.curves import kaplan_meier as kaplan_meier
     from .evaluation.curves import nelson_aalen as nelson_aalen
+    from .evaluation.likelihood_ratio import likelihood_ratio_test as likelihood_ratio_test
+    from .evaluation.population_time import population_time as population_time
     from .evaluation.simulation import simulate as simulate
     from .evaluation.study import study as study
     from .evaluation.validation import cross_validate as cross_validate
@@ -36,9 +38,11 @@ _HOMES = {
     "fit": "fitting",
     "impute": "data.imputation",
     "kaplan_meier": "evaluation.curves",
+    "likelihood_ratio_test": "evaluation.likelihood_ratio",
     "load": "checkpoint",
     "nelson_aalen": "evaluation.curves",
     "plots": "report.plots",
+    "population_time": "evaluation.population_time",
     "read_cohort": "data.reading",
     "simulate": "evaluation.simulation",
     "study": "evaluation.study",

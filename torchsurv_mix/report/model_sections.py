@@ -71,6 +71,12 @@ DISPLAYS = (
         plots.out_of_bag_error,
         listed=False,
     ),
+    Display(
+        "time_terms",
+        "estimate",
+        "Terms in time",
+        "The log baseline hazard, and any interactions with time. The spline's terms mean little one by one.",
+    ),
     Display("terms", "coefficient", "Terms", "Log odds for each term, where h(z) is the larger of z and zero."),
     Display(
         "smooths",

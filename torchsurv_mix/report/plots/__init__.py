@@ -1,5 +1,6 @@
 """Plots. Each takes the table that a method or function returns, and gives a matplotlib Figure."""
 
+from .case_base import population_time, predicted_curves
 from .comparison import compared_contrasts, compared_curves
 from .estimands import contrasts, correlations, exposure_response, interaction, joint_response, surface
 from .inclusion import inclusion
@@ -33,6 +34,8 @@ __all__ = [
     "out_of_bag_error",
     "out_of_bag_survival",
     "partial_dependence",
+    "population_time",
+    "predicted_curves",
     "residuals",
     "scores_over_time",
     "single_effects",
