@@ -109,6 +109,9 @@ class Findings:
             self._add(
                 "coefficients", *(partial(fit.coefficients, cause=c, level=request.level) for c in fit.analysis.causes)
             )
+        if fit.model == "dynamic":
+            paths = (partial(fit.coefficient_paths, cause=c, level=request.level) for c in fit.analysis.causes)
+            self._add("coefficient_paths", *paths)
         splits = request.splits.items()
         self._add(
             "subgroups", *(partial(fit.subgroups, *s, exposures=request.exposures, **ends, **when) for s in splits)

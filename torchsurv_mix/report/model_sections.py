@@ -27,6 +27,20 @@ class Display:
 
 DISPLAYS = (
     Display(
+        "coefficient_paths",
+        "estimate",
+        "Coefficients over time",
+        "For one unit of each column, or of its log, with pointwise bands. The baseline is at the columns' means.",
+        plots.coefficient_paths,
+        listed=False,
+    ),
+    Display(
+        "state_variances",
+        "edf",
+        "Change over time",
+        "The variance of each random walk's steps in a unit of time, and how many steps the data determine (edf).",
+    ),
+    Display(
         "path",
         "lambda",
         "Coefficient path",

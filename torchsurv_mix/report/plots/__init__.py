@@ -6,6 +6,7 @@ from .estimands import contrasts, correlations, exposure_response, interaction, 
 from .inclusion import inclusion
 from .penalised import coefficient_path, mixture_weights, term_importance, tuning
 from .questions import single_effects, subgroups, survival_curves
+from .time_varying import coefficient_paths, compared_paths
 from .trees import (
     forest_importance,
     out_of_bag_error,
@@ -19,8 +20,10 @@ from .validation import calibration, importance, observed_curves, residuals, sco
 __all__ = [
     "calibration",
     "coefficient_path",
+    "coefficient_paths",
     "compared_contrasts",
     "compared_curves",
+    "compared_paths",
     "contrasts",
     "correlations",
     "exposure_response",
