@@ -90,9 +90,14 @@ class StackedMLP(Score):
         hidden = first(inputs, draws)
         for layer in others:
             hidden = layer(silu(hidden), draws)
+        return hidden + self.shallow(inputs, draws)
+
+    def shallow(self, inputs: Tensor, draws: slice = EVERY_DRAW) -> Tensor:
+        """The straight path and the waves, from inputs [features, rows]."""
+        straight = self.skip(inputs, draws)
         angles = WAVE_FREQUENCY * inputs[: self.waves.shape[1] // 2].clamp(-WAVE_REACH, WAVE_REACH)
         bends = self.waves[draws] @ torch.cat([angles.sin(), angles.cos()])
-        return hidden + self.skip(inputs, draws) + pad(bends[:, None], (0, 0, 0, hidden.shape[1] - 1))
+        return straight + pad(bends[:, None], (0, 0, 0, straight.shape[1] - 1))
 
     @property
     def width(self) -> int:

@@ -45,11 +45,13 @@ class DiscreteLikelihood:
         """Each row's log likelihood, [draws, rows], and its derivative in the logits."""
         hazard = softplus(logits).mul_(self.share)
         gradient = logits.sigmoid().mul_(-self.share)
-        own = hazard[:, self.event_bins, self.events].clamp_(min=1e-30)
-        value = hazard.sum(1).neg_()
-        value[:, self.events] += own + (-(-own).expm1()).log()
-        gradient[:, self.event_bins, self.events] /= -own.expm1()
-        return value, gradient
+        cells = (self.event_bins * logits.shape[2] + self.events).expand(len(logits), -1)
+        hazard, gradient = hazard.flatten(1), gradient.flatten(1)
+        own = hazard.gather(1, cells).clamp_(min=1e-30)
+        odds = own.expm1()
+        hazard.scatter_(1, cells, odds.reciprocal().log1p_())
+        gradient.scatter_(1, cells, gradient.gather(1, cells).div_(odds).neg_())
+        return hazard.view(logits.shape).sum(1).neg_(), gradient.view(logits.shape)
 
     def information(self, logits: Tensor) -> Tensor:
         """The expected information in each logit, given the share at risk."""

@@ -38,6 +38,10 @@ class GaussianProcess(Model):
     bins: int | list[float] | None = bins_option()
     time_degree: int = time_degree_option()
 
+    @property
+    def trainer_settings(self) -> tuple[str, ...]:
+        return "logger", "resume"
+
     def fit(self, sample: Sample, weights: WeightMatrix) -> Fitted:
         width, seed = sample.encoding.exposure_width, weights.draws.seed
         check_identified(sample, RiskSets(sample), first=width)

@@ -115,9 +115,18 @@ class VariationalHazard(pl.LightningModule):
 
     def training_step(self, step: int) -> None:
         self.zero_grad()
-        (-self.bound(self.minibatches[step % len(self.minibatches)])).backward()
+        bound = self.bound(self.minibatches[step % len(self.minibatches)])
+        (-bound).backward()
+        for logger in self.loggers:
+            logger.log_metrics({"evidence_lower_bound": bound.item()}, step)
         self.natural.step()
         # The kernel's gradient means little until the variational distribution has left the prior.
         if step >= 3:
             self.adam.step()
             self.decay.step()
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["decay"] = self.decay.state_dict()
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.decay.load_state_dict(checkpoint["decay"])

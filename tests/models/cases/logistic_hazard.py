@@ -1,5 +1,5 @@
-from . import NETWORK, Case
+from . import Case
+from .neural_cox import BAG
 
-CASE = Case(
-    {"draws": 6, "epochs": 15}, NETWORK | {"bins": 4, "partial_bins": "whole", "time_degree": 0}, 2e-3, binned=True
-)
+BINNED = BAG | {"bins": 4, "partial_bins": "whole", "time_degree": 0}
+CASE = Case({"draws": 6, "epochs": 15}, BINNED, 2e-3, binned=True)

@@ -1,3 +1,6 @@
+from torch import nn
+
 from . import NETWORK, Case
 
-CASE = Case({"draws": 6, "epochs": 15}, NETWORK | {"ties": "breslow"}, 2e-3)
+BAG = NETWORK | {"module": nn.Linear}
+CASE = Case({"draws": 6, "epochs": 15}, BAG | {"ties": "breslow"}, 2e-3)

@@ -1,6 +1,6 @@
 """What the network models share: their options, start, penalty and training in chunks of draws."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar
@@ -13,6 +13,7 @@ from ...data.sample import Sample
 from ...layers.stacked_mlp import StackedMLP
 from ...likelihoods.risk_sets import RiskSets
 from ...options import ListOf, Number, Whole, option
+from ...parts import EVERY_DRAW
 from ...runtime import chunk_size, chunks
 from ...solvers.linear_cox import LinearCox
 from ...solvers.newton import invert, maximise
@@ -65,16 +66,35 @@ class NetworkModel(Model):
             unused = [item.name for item in fields(NetworkModel) if item.name != "hidden"]
             self.refuse_unused(unused, "without a hidden layer")
 
+    @property
+    def trainer_settings(self) -> tuple[str, ...]:
+        return ("logger", "resume") if self.hidden else ()
+
     def draws(self, asked: int | None) -> tuple[Kind, int]:
         if not self.hidden:
             return "bootstrap", self.linear_draws if asked is None else asked
         # A bag's estimate is its mean, so the point fit alone is a bag of one.
         return self.kind, self.default_draws if asked is None else max(asked, 1)
 
+    def draw_chunks(self, sample: Sample, share: slice, width: int) -> list[slice]:
+        """A share of the draws, in chunks that train together. `width` is the elements a row beyond the layers'."""
+        elements = max(min(len(sample), self.batch_size) * (sum(self.hidden) + width), len(sample))
+        return chunks(share.stop, chunk_size(elements, sample.device, cpu_scale=64), share.start)
+
     def stacks(
-        self, sample: Sample, sets: RiskSets, weights: WeightMatrix, channels: int, width: int
+        self,
+        sample: Sample,
+        sets: RiskSets,
+        weights: WeightMatrix,
+        channels: int,
+        width: int,
+        share: slice = EVERY_DRAW,
+        offset: int = 0,
     ) -> Iterator[Stack]:
-        """Networks that start from each draw's linear fit, so that stopping early leaves no confounding behind."""
+        """Networks that start from each draw's linear fit, so that stopping early leaves no confounding behind.
+
+        Another `offset` gives the same draws other random starts.
+        """
         x, exposures = sample.x, sample.encoding.exposure_width
         check_identified(sample, sets, first=exposures)
         waves = x.new_full((exposures,), WAVE_SPREAD, dtype=torch.float32)
@@ -84,27 +104,41 @@ class NetworkModel(Model):
         objective = objective_for(sample.weight[None])
         full = maximise(objective, x.new_zeros(1, x.shape[1]), tolerance=1e-3).parameters
         inverse = invert(objective.information(full))
-        elements = max(min(len(sample), self.batch_size) * (sum(self.hidden) + width), len(sample))
-        for draws in chunks(len(weights), chunk_size(elements, sample.device, cpu_scale=64)):
+        for draws in self.draw_chunks(sample, slice(*share.indices(len(weights))), width):
             training, stopping = weights.training_and_stopping(draws)
             start = full.expand(len(training), -1)
             linear = maximise(objective_for(training), start, tolerance=1e-2, inverse=inverse).parameters
-            network = StackedMLP.initial(linear, self.hidden, channels, waves, weights.draws.seed, draws.start)
+            network = StackedMLP.initial(linear, self.hidden, channels, waves, weights.draws.seed, offset + draws.start)
             yield Stack(network, training, stopping)
+
+    def strength(self, sample: Sample) -> float:
+        return self.penalty * float(sample.weight @ sample.event.double()) ** 0.5
+
+    def penalty_of(self, sample: Sample, network: StackedMLP) -> Callable[[], Tensor]:
+        """Each draw's penalty. Ask for it before training, since it holds the waves to their start."""
+        return partial(_penalty, network, network.waves.clone(), self.strength(sample))
 
     def train(
         self, sample: Sample, trained: nn.Module, network: StackedMLP, minibatches: Sequence["Minibatch"]
     ) -> tuple[Tensor, Tensor]:
         """Train `trained`, which holds `network`. Returns each draw's best epoch and whether it is finite."""
+        return self.optimise(sample.device, trained, self.penalty_of(sample, network), minibatches)
+
+    def optimise(
+        self,
+        device: torch.device,
+        trained: nn.Module,
+        penalty: Callable[[], Tensor],
+        minibatches: Sequence["Minibatch"],
+    ) -> tuple[Tensor, Tensor]:
+        """As `train`, for any stack and its penalty."""
         from ...solvers.stacked_training import Schedule, StackedTraining
         from ...solvers.trainer import train
 
-        events = float(sample.weight @ sample.event.double())
-        penalty = partial(_penalty, network, network.waves.clone(), self.penalty * events**0.5)
         module = StackedTraining(
             trained, minibatches, penalty, Schedule(self.epochs, self.patience, self.learning_rate)
         )
-        train(module, self.epochs * len(minibatches), sample.device, "Training networks")
+        train(module, self.epochs * len(minibatches), device, "Training networks")
         return module.best_epoch, module.epoch_score.isfinite() & module.best_score.isfinite()
 
 

@@ -1,0 +1,35 @@
+"""From the settings under `trainer` to the arguments of a call."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import distributed
+
+from ..errors import InputError
+from ..solvers.training_run import TrainerSettings
+
+
+def trainer_arguments(settings: dict[str, Any], out: Path) -> dict[str, Any]:
+    """`device` and `trainer`. Logs and saved states go under `out`, unless a folder is named."""
+    trainer = dict(settings["trainer"])
+    if trainer["folder"] is None and (trainer["logger"] or trainer["resume"]):
+        if trainer["resume"] and settings["out"] is None:
+            raise InputError("'trainer.resume' needs out= or trainer.folder=, so that a later run can find the state.")
+        trainer["folder"] = out / "training"
+    return {"device": trainer.pop("device"), "trainer": trainer}
+
+
+def device_alone(settings: dict[str, Any]) -> torch.device:
+    """The device of a command that takes no other setting of the trainer."""
+    given = dict(settings["trainer"])
+    device, trainer = given.pop("device"), TrainerSettings.given(given)
+    places = trainer.places(device)
+    unused = ["strategy", "precision", "logger", "resume", *["devices"] * (len(places) > 1)]
+    trainer.refuse_unused(unused, "in the trainer of this command")
+    return places[0]
+
+
+def writes_results() -> bool:
+    """Of the ranks that torchrun started, only the first does."""
+    return not (distributed.is_available() and distributed.is_initialized() and distributed.get_rank())

@@ -1,0 +1,72 @@
+"""The discrete-time likelihood of competing causes."""
+
+from copy import copy
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from .discrete import DiscreteLikelihood
+
+
+class MultinomialLikelihood:
+    """That of an event of any cause, times the chance that an event is of its own cause.
+
+    Logits are [draws, causes, bins, rows]: each cause's log odds against surviving the bin. With whole bins this
+    is the multinomial logit. `event` is 0 for censored and k for the k-th cause.
+    """
+
+    def __init__(self, any_cause: DiscreteLikelihood, event: Tensor) -> None:
+        self.any_cause, self.event = any_cause, event
+        self.causes = event[any_cause.events] - 1
+
+    def rows(self, rows: Tensor, dtype: torch.dtype) -> "MultinomialLikelihood":
+        """The likelihood of a minibatch."""
+        return MultinomialLikelihood(self.any_cause.rows(rows, dtype), self.event[rows])
+
+    def of_cause(self, index: int) -> DiscreteLikelihood:
+        """The same shares of bins, with the events of one cause alone."""
+        one, own = copy(self.any_cause), self.causes == index
+        one.events, one.event_bins = one.events[own], one.event_bins[own]
+        return one
+
+    def __call__(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        """Each row's log likelihood, [draws, rows], and its derivative in the logits."""
+        if logits.shape[1] == 1:
+            value, slope = self.any_cause(logits[:, 0])
+            return value, slope[:, None]
+        bins, events = self.any_cause.event_bins, self.any_cause.events
+        total, split = _total_and_split(logits)
+        value, slope = self.any_cause(total)
+        value[:, events] += logits[:, self.causes, bins, events] - total[:, bins, events]
+        slope[:, bins, events] -= 1
+        gradient = split.mul_(slope[:, None])
+        gradient[:, self.causes, bins, events] += 1
+        return value, gradient
+
+    def weighted(self, logits: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        """Each row's log likelihood, and the derivative of their sum under `weights` [draws, rows]."""
+        value, gradient = self(logits)
+        return value, gradient.mul_(weights[:, None, None])
+
+    def information(self, logits: Tensor) -> dict[tuple[int, int], Tensor]:
+        """The expected information [draws, bins, rows] between the logits of each two causes, the earlier first."""
+        if logits.shape[1] == 1:
+            return {(0, 0): self.any_cause.information(logits[:, 0])}
+        total, split = _total_and_split(logits)
+        chance = -(-softplus(total) * self.any_cause.share).expm1()
+        shared = self.any_cause.information(total) - chance
+        return {
+            (first, second): split[:, first] * (shared * split[:, second] + (first == second) * chance)
+            for second in range(logits.shape[1])
+            for first in range(second + 1)
+        }
+
+
+def _total_and_split(logits: Tensor) -> tuple[Tensor, Tensor]:
+    """The log odds of any event, and each cause's share of its chance."""
+    highest = logits.amax(1, keepdim=True)
+    odds = (logits - highest).exp_()
+    total = odds.sum(1, keepdim=True)
+    split = odds.div_(total)
+    return total.log_().add_(highest)[:, 0], split

@@ -1,0 +1,41 @@
+"""A digest of data and options that is the same in every process."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from torch import Tensor, nn
+
+
+def fingerprint(*values: object) -> str:
+    digest = hashlib.sha256()
+    for piece in _pieces(values):
+        digest.update(piece if isinstance(piece, bytes) else f"{piece}\n".encode(errors="backslashreplace"))
+    return digest.hexdigest()[:16]
+
+
+def _pieces(value: Any) -> Iterator[str | bytes]:
+    if isinstance(value, Tensor):
+        value = value.detach().cpu().numpy()
+    if isinstance(value, np.ndarray) and value.dtype.kind != "O":
+        yield from (f"{value.dtype} {value.shape}", value.tobytes())
+    elif isinstance(value, pd.DataFrame | pd.Series):
+        yield from _pieces(pd.util.hash_pandas_object(value).to_numpy())
+    elif isinstance(value, nn.Module):
+        yield from _pieces((repr(value), value.state_dict()))
+    elif isinstance(value, Mapping):
+        yield from _pieces(list(value.items()))
+    elif isinstance(value, list | tuple | np.ndarray):
+        yield f"{len(value)} items"
+        for item in value:
+            yield from _pieces(item)
+    elif is_dataclass(value):
+        yield from _pieces([type(value).__name__, *(getattr(value, item.name) for item in fields(value))])
+    elif hasattr(value, "__dict__") and not callable(value) and not isinstance(value, str):
+        yield from _pieces([type(value).__name__, vars(value)])
+    else:
+        # The usual text of a function or an object holds its address.
+        yield getattr(value, "__qualname__", None) or repr(value).split(" at 0x")[0]
