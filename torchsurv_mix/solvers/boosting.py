@@ -13,6 +13,8 @@ from ..likelihoods.risk_sets import sum_by, take
 
 LEARNING_RATE = 0.1
 PATIENCE = 25
+# A bag gains from training a little past its members' best, so this much log likelihood counts as no worse.
+SLACK = 3.0
 # Both are in expected events: the fewest that a leaf holds, and the prior that shrinks its value.
 LEAST_IN_LEAF, LEAF_PRIOR = 5.0, 5.0
 
@@ -34,7 +36,7 @@ class Boosted:
 def boost(
     bins: InputBins, x: Tensor, training: CaseBaseLikelihood, stopping: CaseBaseLikelihood, rounds: int, depth: int
 ) -> Boosted:
-    """Each draw keeps the rounds up to its best `stopping` likelihood. `x` has a line for each row."""
+    """Each draw keeps the rounds while its `stopping` likelihood is about its best. `x` has a line for each row."""
     codes, row = bins(x).long(), training.moments.row
     score = x.new_zeros(len(training.weights), len(x))
     best_score, best = score.clone(), torch.full_like(score[:, 0], -torch.inf)
@@ -42,8 +44,8 @@ def boost(
     for done in range(rounds + 1):
         by_moment = take(score, row)
         value = stopping(by_moment).value
-        better = (value > best) & (done - kept <= PATIENCE)
-        best[better], kept[better], best_score[better] = value[better], done, score[better]
+        better = (value > best - SLACK) & (done - kept <= PATIENCE)
+        best[better], kept[better], best_score[better] = value.maximum(best)[better], done, score[better]
         if done == rounds or (done - kept >= PATIENCE).all():
             break
         state = training(by_moment)
@@ -58,7 +60,7 @@ def boost(
 
 
 def _grow(bins: InputBins, codes: Tensor, sums: Tensor, depth: int) -> tuple[Tensor, Tensor, Tensor]:
-    """A tree for each draw, from the rows' slopes and curvatures `sums` [2, draws, rows]. Returns each row's leaf too."""
+    """Each draw's tree, and each row's leaf, from the rows' slopes and curvatures `sums` [2, draws, rows]."""
     size, unordered = int(bins.code_counts.max()), torch.as_tensor(bins.unordered, device=codes.device)
     node, inputs, rules = codes.new_zeros(sums.shape[1:]), [], []
     for level in range(depth):

@@ -25,8 +25,8 @@ from .case_base_terms import CaseBaseTerms
 from .network import NetworkModel
 
 CUTS = 31
-# The exposures' straight lines are shrunk a little. The rest are only kept finite where a member has no events.
-EXPOSURE_RIDGE, OTHER_RIDGE = 10.0, 1e-2
+# The exposures' straight lines are shrunk. The rest are only kept finite where a member has no events.
+EXPOSURE_RIDGE, OTHER_RIDGE = 200.0, 1e-2
 
 
 def _linear_fit(terms: CaseBaseTerms, weights: Tensor, known: Tensor | None, start: Tensor | None = None) -> Tensor:
