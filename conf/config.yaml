@@ -2,6 +2,7 @@ defaults:
   - data: file
   - model: anova_gp
   - trainer: default
+  - sweep: null
   - _self_
 
 draws: null       # replicates, ensemble members or posterior draws; null is the model's default

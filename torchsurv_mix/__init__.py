@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from .data.reading import read_cohort as read_cohort
     from .errors import FitWarning as FitWarning
     from .errors import InputError as InputError
+    from .estimator import SurvivalEstimator as SurvivalEstimator
     from .evaluation.comparison import compare as compare
     from .evaluation.curves import kaplan_meier as kaplan_meier
     from .evaluation.curves import nelson_aalen as nelson_aalen
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from .evaluation.validation import cross_validate as cross_validate
     from .fitting import fit as fit
     from .models.registry import MODELS as MODELS
+    from .models.registry import register_model as register_model
     from .report import plots as plots
     from .results import Fit as Fit
 
@@ -32,6 +34,7 @@ _HOMES = {
     "FitWarning": "errors",
     "InputError": "errors",
     "MODELS": "models.registry",
+    "SurvivalEstimator": "estimator",
     "compare": "evaluation.comparison",
     "cross_validate": "evaluation.validation",
     "example": "data.example_data",
@@ -44,6 +47,7 @@ _HOMES = {
     "plots": "report.plots",
     "population_time": "evaluation.population_time",
     "read_cohort": "data.reading",
+    "register_model": "models.registry",
     "simulate": "evaluation.simulation",
     "study": "evaluation.study",
 }

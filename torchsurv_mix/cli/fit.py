@@ -39,11 +39,18 @@ def imputed_note(facts: dict[str, Any]) -> str:
     return f"Pooled {facts['imputations']} imputations. Gaps filled: {gaps:,}. Values under a limit: {under:,}."
 
 
-def run(settings: dict[str, Any]) -> None:
-    options, asked = dict(settings["model"]), settings["estimands"]
+def model_options(settings: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    options = dict(settings["model"])
     model = options.pop("name")
     if misplaced := sorted(options.keys() & {"draws", "seed", "device", "imputations", "model", "cohort"}):
         raise InputError(f"'{misplaced[0]}' is not a model's option. Write {misplaced[0]}=, without 'model.'.")
+    return model, options
+
+
+def run(settings: dict[str, Any]) -> None:
+    if "sweep" in settings:
+        raise InputError("'sweep=' has no effect without --multirun. Add that, or leave it out.")
+    (model, options), asked = model_options(settings), settings["estimands"]
     request, figures = Request.of(asked), check_figures(settings["figures"])
     check_level(asked["level"])
     for name in ("time", "start"):

@@ -10,6 +10,8 @@ from .. import __version__
 from ..errors import FitWarning, InputError, unknown
 from .usage import COMMANDS, usage
 
+MULTIRUN = {"--multirun", "-m"}
+
 
 def run(words: list[str]) -> None:
     if words == ["--version"]:
@@ -21,6 +23,10 @@ def run(words: list[str]) -> None:
         raise unknown("command", command, COMMANDS)
     if "--help" in rest or "-h" in rest:
         return print(usage(command, rest))
+    if MULTIRUN & set(rest):
+        if command != "fit":
+            raise InputError("Only 'fit' takes --multirun.")
+        return import_module(f"{__package__}.sweep").run([word for word in rest if word not in MULTIRUN])
     from .settings import read_settings
 
     settings = read_settings("config" if command == "fit" else command, rest)

@@ -44,7 +44,7 @@ NESTED_KEYS = {
     "estimands.interventions",
 }
 COLUMN_OPTIONS = re.compile(r"(model|options\.[^.]+)\.(smooth|pairs|time_varying|groups)")
-GROUPS = {"config": ("data", "model", "trainer"), "compare": ("data", "trainer")}
+GROUPS = {"config": ("data", "model", "trainer", "sweep"), "export": (), "compare": ("data", "trainer")}
 SHORTHANDS = {"device": "trainer.device"}
 ITEM = re.compile(r"""\s*(?:"([^"]*)"|'([^']*)'|([^,]*?))\s*(?:,|\Z)""")
 
@@ -124,7 +124,7 @@ def read_settings(config: str, words: list[str]) -> dict[str, Any]:
         key = key.lstrip("+")
         given[SHORTHANDS.get(key, key)] = text
     values = _saved(given.pop("config")) if "config" in given else {}
-    groups = {group: given.pop(group) for group in ("data", "model", "trainer") if group in given}
+    groups = {group: given.pop(group) for group in GROUPS["config"] if group in given}
     for group, choice in groups.items():
         if group not in GROUPS.get(config, ("trainer",)):
             raise InputError(f"This command takes no '{group}='. See its --help.")

@@ -18,6 +18,7 @@ Commands
   fit       fit a model; write estimands, a report and a checkpoint
   compare   fit several models; set their estimands and cross-validated scores side by side
   predict   score new rows with a checkpoint
+  export    turn a checkpoint into a program that needs only torch
   study     measure models' bias, error and coverage on simulated cohorts
 
 Settings are key=value. 'torchsurv-mix COMMAND --help' lists them."""
@@ -30,17 +31,23 @@ SHARED = """
 
 COHORT = """\
   data=NAME             an example: flchain, mgus2, pbc2 or veteran
-  data.path=FILE        a delimited text file; also data.encoding=utf-8 and data.decimal=,
-  data.time=COLUMN      the end of follow-up
+  data.path=FILE        CSV or other delimited text, Excel, Parquet, SAS, Stata or SPSS;
+                        also data.encoding=utf-8, data.decimal=, and data.sheet=NAME
+  data.time=COLUMN      the end of follow-up: a number, or a date if data.entry is one
   data.event=COLUMN     0/1 or true/false
   data.exposures=[..]   what the estimands move
   data.covariates=[..]  confounders; text is categorical
   data.log=[..]         columns modelled as logs, reported in their own units
   data.categorical=[..] numeric codes that are categories
   data.entry, data.id   late entry; start-stop rows of one subject
+  data.origin, data.entry_age, data.time_unit, data.date_format     other time scales, and dates
   data.strata           one baseline hazard for each level
   data.weights, data.cluster, data.design_strata     the sampling design
-  data.causes=[..], data.censored=[..]               event values, for any other coding"""
+  data.causes=[..], data.censored=[..]               event values, for any other coding
+  data.subset={..}      the rows to analyse, as in '{sex: female, age: ">=40"}'
+  data.below_limit, data.detection_limit, data.nondetects           values under a detection limit
+  data.imputation       the column that numbers your own completed tables
+  data.history=FILE, data.history_time=COLUMN        measurements over time"""
 
 ESTIMANDS = """\
   estimands.exposures=[..]                    those to move; by default all
@@ -63,8 +70,18 @@ and config.yaml. Put a list in quotes: 'data.exposures=[lead, cadmium]'.
   {f"model={DEFAULT_MODEL}":<22}or another; 'torchsurv-mix fit model=NAME --help' lists its options
 {_MODEL_LINES}
   draws=N, seed=0       draws=0 gives a bootstrapped model's point fit alone
+  imputations=N         impute empty exposures and covariates, and pool the fits
+  figures=svg           or png
 
 {ESTIMANDS}
+  estimands.simultaneous=true                 bands that cover a whole curve
+  estimands.subgroups=[..]                    or '{{age: [65]}}' to cut a column of numbers
+  estimands.interventions=[..]                as in '[{{scale: {{cadmium: 0.8}}}}, {{cap: {{lead: 2}}}}]'
+
+With --multirun it tunes the model on a cross-validated score, and writes trials.csv and best.yaml.
+  sweep.trials=20, sweep.jobs=1, sweep.folds=5, sweep.metric=log_likelihood
+  model.OPTION=1,2 or 'model.OPTION=interval(0.1,1)'                your own search space
+  hydra/launcher=submitit_slurm, hydra.launcher.KEY=V               trials on a cluster
 {SHARED}""",
     "compare": f"""\
 torchsurv-mix compare 'models=[cox,gp]' [key=value ...]
@@ -78,7 +95,7 @@ models.csv and the curves, report.html, a checkpoint for each model and config.y
 {_MODEL_LINES}
   options.NAME.OPTION=V a model's own option; options.LABEL.model=NAME lets one model appear twice
   folds=5               shared by all models; 0 leaves out cross-validation
-  metrics=[..]          harrell_c, uno_c, antolini_c, auc, brier, integrated_brier, log_likelihood,
+  metrics=[..]          harrell_c, uno_c, antolini_c, wolbers_c, auc, brier, integrated_brier, log_likelihood,
                         calibration, importance; by default all but the last
   draws=N, seed=0
 
@@ -93,6 +110,14 @@ Writes predictions.csv: a line for each row of the file and each time, with its 
   start=T               survival is conditional on reaching it
   cause=VALUE, level=0.95, data.encoding=utf-8, data.decimal=,
 {SHARED}""",
+    "export": """\
+torchsurv-mix export checkpoint=FILE [key=value ...]
+
+Writes survival.pt2, which torch.export.load opens without this package.
+
+  start=T               survival is conditional on reaching it
+  level=0.95
+  out=FOLDER, overwrite=false""",
     "study": f"""\
 torchsurv-mix study ['models=[cox,gp]'] [key=value ...]
 

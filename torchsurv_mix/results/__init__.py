@@ -42,6 +42,12 @@ class Fit(Questions, Curves, Predictions, Terms, Checks, CoefficientPaths):
 
         return save(self, Path(path))
 
+    def export(self, path: str | PathLike[str], *, start: float | None = None, level: float = 0.95) -> Path:
+        """Write a `torch.export` program that gives survival and its interval with torch alone."""
+        from ..exporting import export
+
+        return export(self.analysis, self.model, Path(path), start, level)
+
     def describe(self) -> pd.DataFrame:
         """`Cohort.describe` for the subjects that were analysed."""
         return self._kept(["describe"], lambda: self._recipe("a baseline table").cohort.describe())

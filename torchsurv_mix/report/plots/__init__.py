@@ -6,6 +6,7 @@ from .estimands import contrasts, correlations, exposure_response, interaction, 
 from .inclusion import inclusion
 from .penalised import coefficient_path, mixture_weights, term_importance, tuning
 from .questions import single_effects, subgroups, survival_curves
+from .sweep import trials
 from .time_varying import coefficient_paths, compared_paths
 from .trees import (
     forest_importance,
@@ -48,5 +49,6 @@ __all__ = [
     "survival_by_group",
     "survival_curves",
     "term_importance",
+    "trials",
     "tuning",
 ]

@@ -1,0 +1,18 @@
+"""torchsurv-mix export."""
+
+from typing import Any
+
+from ..checkpoint import load
+from ..errors import InputError
+from .folder import Folder
+
+PROGRAM = "survival.pt2"
+
+
+def run(settings: dict[str, Any]) -> None:
+    if settings["checkpoint"] is None:
+        raise InputError("'checkpoint' is required. See torchsurv-mix export --help.")
+    folder = Folder(settings, "export", [PROGRAM])
+    fitted = load(settings["checkpoint"], "cpu")
+    path = fitted.export(folder.file(PROGRAM), start=settings["start"], level=settings["level"])
+    print(f"Wrote {path}. Its table has the columns {fitted.analysis.roles.inputs}.")
