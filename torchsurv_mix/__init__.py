@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from .models.registry import register_model as register_model
     from .report import plots as plots
     from .results import Fit as Fit
+    from .wrapping import from_pycox as from_pycox
 
 __version__ = "0.1.0"
 
@@ -39,6 +40,7 @@ _HOMES = {
     "cross_validate": "evaluation.validation",
     "example": "data.example_data",
     "fit": "fitting",
+    "from_pycox": "wrapping",
     "impute": "data.imputation",
     "kaplan_meier": "evaluation.curves",
     "likelihood_ratio_test": "evaluation.likelihood_ratio",

@@ -1,25 +1,24 @@
 """The checkpoint file. docs/checkpoints.md gives the format."""
 
-import io
 import json
-import zipfile
 from contextlib import suppress
 from dataclasses import asdict, replace
+from importlib import import_module
 from os import PathLike
 from pathlib import Path
-from pickle import UnpicklingError
 from typing import Any
 
 import pandas as pd
 import torch
 
+from .archives import read_archive, write_archive
 from .data.draws import Draws
 from .data.encoding import Encoding
 from .data.roles import Roles
 from .errors import InputError
-from .files import replacing
 from .inference.analysis import Analysis
 from .inference.reference import Reference
+from .layers.stacked_module import ModuleSource, attach_module
 from .models.registry import MODELS, model_class
 from .parts import from_record, to_record
 from .results import Fit
@@ -61,23 +60,26 @@ def save(fit: Fit, path: Path) -> Path:
         "reference": analysis.reference.to_record(),
         "hazards": to_record(analysis.hazards),
     }
-    # Torch hides the cause of a failed write, such as a full disk, so it writes to memory.
-    buffer = io.BytesIO()
-    torch.save(record, buffer)
-    with replacing(path) as file:
-        file.write(buffer.getbuffer())
+    write_archive(path, record)
     return path
 
 
-def load(path: str | PathLike[str], device: str | torch.device = "auto") -> Fit:
-    """Open a checkpoint, whatever device trained it. No code from the file is run."""
+def load(path: str | PathLike[str], device: str | torch.device = "auto", module: ModuleSource | None = None) -> Fit:
+    """Open a checkpoint, whatever device trained it. No code from the file is run.
+
+    So a fit made with your own `module` needs it again, unless it is a plain chain of torch's layers.
+    """
     target, record = resolve_device(device), _read(Path(path).expanduser())
     try:
         description = json.loads(record["description"])
         for name in _models_in(description):
             model_class(name)  # Importing a model makes its parts known.
+        if description["model"] == "pycox":
+            import_module(".wrapping", __package__)
+        hazards = from_record(record["hazards"]).to(target)
+        attach_module(hazards, module)
         analysis = Analysis(
-            from_record(record["hazards"]).to(target),
+            hazards,
             Draws(**description["draws"]),
             Encoding.from_record(description["encoding"]),
             Reference.from_record(record["reference"]),
@@ -107,20 +109,9 @@ def _models_in(description: dict[str, Any]) -> list[str]:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    foreign = InputError(f"{path} is not a torchsurv_mix checkpoint, or it is truncated or damaged.")
-    try:
-        # Torch does not check the archive's checksums, and a flipped bit would be a wrong result.
-        with zipfile.ZipFile(path) as archive:
-            if archive.testzip():
-                raise foreign
-        with path.open("rb") as file:
-            record = torch.load(file, map_location="cpu", weights_only=True)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    except (zipfile.BadZipFile, UnpicklingError, RuntimeError, EOFError) as error:
-        raise foreign from error
+    record = read_archive(path)
     if not isinstance(record, dict) or record.get("format") != FORMAT:
-        raise foreign
+        raise InputError(f"{path} is not a torchsurv_mix checkpoint, or it is truncated or damaged.")
     if record.get("format_version") not in READABLE_VERSIONS:
         raise InputError(
             f"{path} has checkpoint format {record.get('format_version')}, and this release reads up to "

@@ -1,6 +1,6 @@
 """From a cohort and a model's name to a fit."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from platform import python_version
 from typing import Any
@@ -27,6 +27,7 @@ from .pooling import completed_features, imputation_facts, pooled
 from .results import Fit
 from .runtime import progress, resolve_device, with_less_memory
 from .settling import sample_until_settled
+from .training import under_trainer
 
 # Rank correlations of more subjects than this are taken on an even sample of them.
 CORRELATION_SUBJECTS = 50_000
@@ -39,6 +40,7 @@ VERSIONS = (
 )
 
 
+@under_trainer
 def fit(
     cohort: Cohort,
     model: str = DEFAULT_MODEL,
@@ -46,6 +48,7 @@ def fit(
     seed: int = 0,
     device: str | torch.device = "auto",
     imputations: int | None = None,
+    trainer: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Fit:
     """Fit a model to the cohort's complete rows. A forest also keeps those with empty predictors.
@@ -58,6 +61,7 @@ def fit(
         device: 'auto', 'cpu', 'cuda' or 'cuda:N'.
         imputations: impute empty exposures and covariates this many times, and share the draws among them.
             Without it, only values under a detection limit are imputed, ten times.
+        trainer: for models trained by gradient steps: accelerator, devices, precision, logger, resume and folder.
     """
     if not isinstance(cohort, Cohort):
         raise InputError(f"Expected a Cohort, not {type(cohort).__name__}. Make one with Cohort.from_frame.")

@@ -11,6 +11,7 @@ from ..report.comparison_report import comparison_report
 from ..report.text import compared_headline, compared_scores, compared_times, headline_note, strongest, terminal
 from .fit import cohort_from, left_out_note
 from .folder import Folder
+from .trainer import trainer_arguments, writes_results
 
 
 def _models(names: Any, options: dict[str, Any]) -> dict[str, dict[str, Any]]:
@@ -33,7 +34,9 @@ def run(settings: dict[str, Any]) -> None:
     folder = Folder(settings, "compare", ["report.html", "config.yaml", "estimands.csv", *checkpoints.values()])
     shared = {name: settings[name] for name in ("folds", "metrics", "draws", "seed")}
     cohort = cohort_from(settings["data"])
-    result = compare(cohort, models, **shared, **settings["estimands"], device=settings["trainer"]["device"])
+    result = compare(cohort, models, **shared, **settings["estimands"], **trainer_arguments(settings, folder.path))
+    if not writes_results():
+        return
     tables = result.tables
     folder.write_files(result_files(tables, comparison_report(tables, result.settings, result.warnings), figures))
     folder.write_config()

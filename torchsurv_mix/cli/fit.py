@@ -15,6 +15,7 @@ from ..outputs import Findings, Request, check_figures, result_files
 from ..report.questions import directions_note
 from ..report.text import headline, headline_note, likeliest_terms, printable, sampling_note, strongest, terminal
 from .folder import Folder
+from .trainer import trainer_arguments, writes_results
 
 PRINTED_TERMS = 8
 
@@ -42,7 +43,7 @@ def imputed_note(facts: dict[str, Any]) -> str:
 def model_options(settings: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     options = dict(settings["model"])
     model = options.pop("name")
-    if misplaced := sorted(options.keys() & {"draws", "seed", "device", "imputations", "model", "cohort"}):
+    if misplaced := sorted(options.keys() & {"draws", "seed", "device", "trainer", "imputations", "model", "cohort"}):
         raise InputError(f"'{misplaced[0]}' is not a model's option. Write {misplaced[0]}=, without 'model.'.")
     return model, options
 
@@ -61,10 +62,12 @@ def run(settings: dict[str, Any]) -> None:
         model,
         settings["draws"],
         settings["seed"],
-        settings["trainer"]["device"],
-        settings["imputations"],
+        imputations=settings["imputations"],
+        **trainer_arguments(settings, folder.path),
         **options,
     )
+    if not writes_results():
+        return
     findings = Findings(fitted, request)
     try:
         files = result_files(findings.tables, findings.page, figures)

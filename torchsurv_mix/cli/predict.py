@@ -16,6 +16,7 @@ from ..files import write_csv
 from ..inference.analysis import as_times
 from ..results import Fit
 from .folder import Folder
+from .trainer import device_alone
 
 QUANTITIES = ("survival", "hazard", "incidence", "restricted_mean")
 LINES_AT_ONCE = 500_000
@@ -33,7 +34,7 @@ def run(settings: dict[str, Any]) -> None:
     if quantity not in QUANTITIES:
         raise unknown("quantity", quantity, QUANTITIES)
     folder = Folder(settings, "predict", ["predictions.csv"])
-    fitted = load(settings["checkpoint"], settings["trainer"]["device"])
+    fitted = load(settings["checkpoint"], device_alone(settings))
     predict = getattr(fitted, f"predict_{quantity}")
     given = {name: settings[name] for name in ("start", "cause", "level") if settings[name] is not None}
     if unused := sorted(given.keys() - signature(predict).parameters.keys()):

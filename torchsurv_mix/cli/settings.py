@@ -25,6 +25,7 @@ DATA_LISTS = ("exposures", "covariates", "log", "categorical", "causes", "censor
 TEXT_KEYS = {
     "out",
     "checkpoint",
+    "trainer.folder",
     "cause",
     "estimands.cause",
     "estimands.subgroups",

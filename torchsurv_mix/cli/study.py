@@ -8,6 +8,7 @@ from ..evaluation.study import study
 from ..models.registry import DEFAULT_MODEL
 from ..report.text import terminal
 from .folder import Folder
+from .trainer import device_alone
 
 
 def run(settings: dict[str, Any]) -> None:
@@ -22,7 +23,7 @@ def run(settings: dict[str, Any]) -> None:
         scenarios,
         settings["replicates"],
         settings["seed"],
-        settings["trainer"]["device"],
+        device_alone(settings),
         **settings["simulation"],
     )
     folder.write_files({"study.csv": table})

@@ -29,6 +29,7 @@ from ..report.text import terminal, titled, with_intervals
 from .fit import cohort_from, model_options
 from .folder import Folder
 from .settings import COLUMN_OPTIONS, read_settings
+from .trainer import device_alone
 
 MOST_TRIALS, MOST_JOBS = 10_000, 1000
 PRINTED_TRIALS = 10
@@ -55,7 +56,7 @@ def run(words: list[str]) -> None:
     fixed |= {name: settings["estimands"][name] for name in ("start", "cause", "level")}
     fixed["times"] = settings["estimands"]["time"] if sweep["metric"] != "integrated_brier" else None
     trials = Trials(
-        folder.path.absolute() / "trials", cohort, sweep["metric"], fixed | {"device": settings["trainer"]["device"]}
+        folder.path.absolute() / "trials", cohort, sweep["metric"], fixed | {"device": device_alone(settings)}
     )
     _claim(folder, trials, _fingerprint(cohort, sweep["metric"], fixed, sorted(space)))
     launcher = (

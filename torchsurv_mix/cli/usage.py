@@ -70,6 +70,12 @@ and config.yaml. Put a list in quotes: 'data.exposures=[lead, cadmium]'.
   {f"model={DEFAULT_MODEL}":<22}or another; 'torchsurv-mix fit model=NAME --help' lists its options
 {_MODEL_LINES}
   draws=N, seed=0       draws=0 gives a bootstrapped model's point fit alone
+
+  For the networks:
+  trainer=NAME          cpu, gpu or ddp; trainer.devices=N processes or GPUs share out the draws
+  trainer.precision=P   32-true, 64-true or bf16-mixed
+  trainer.logger=csv    or tensorboard; logs go to training/ under out, or to trainer.folder
+  trainer.resume=true   save the state of training; the same command goes on from it after a kill
   imputations=N         impute empty exposures and covariates, and pool the fits
   figures=svg           or png
 

@@ -26,6 +26,7 @@ from ..outputs import contrast_table, has_joint_response
 from ..results import Fit
 from ..results.base import Exposures
 from ..runtime import progress
+from ..training import under_trainer
 from .metrics import Metrics
 from .scores import Score
 from .scoring import Scoring
@@ -58,6 +59,7 @@ class Comparison(pd.DataFrame):
         return write_text(Path(path), comparison_report(self.tables, self.settings, self.warnings).html())
 
 
+@under_trainer
 def compare(
     cohort: Cohort,
     models: Sequence[str] | Mapping[str, Mapping[str, Any]],
@@ -74,6 +76,7 @@ def compare(
     draws: int | None = None,
     seed: int = 0,
     device: str | torch.device = "auto",
+    trainer: Mapping[str, Any] | None = None,
 ) -> Comparison:
     """Fit and cross-validate each model on the cohort's complete rows. A failure is a warning and loses nothing else.
 

@@ -1,5 +1,6 @@
 """Scoring a fit on a cohort, and a model by cross-validation."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
@@ -16,6 +17,7 @@ from ..models.common.cross_fitting import cross_fit, shared_folds
 from ..models.common.forecaster import Forecaster, point_draws
 from ..models.registry import DEFAULT_MODEL
 from ..runtime import resolve_device
+from ..training import under_trainer
 from .metrics import Metrics
 from .scored_rows import check_cohort, scored_rows
 from .scoring import Scoring
@@ -51,6 +53,7 @@ def scoring_of(cohort: Cohort, device: str | torch.device, seed: int, cause: obj
     return Scoring.of(sample, cohort.causes, index, seed=whole_number("seed", seed, 0, MOST_SEED), **asked)
 
 
+@under_trainer
 def cross_validate(
     cohort: Cohort,
     model: str = DEFAULT_MODEL,
@@ -64,6 +67,7 @@ def cross_validate(
     draws: int | None = None,
     seed: int = 0,
     device: str | torch.device = "auto",
+    trainer: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> pd.DataFrame:
     """`Fit.evaluate`'s table, with each complete row predicted by a fit that never saw its subject or cluster.

@@ -52,7 +52,8 @@ class BinnedHazards(Hazards):
         return predictor[..., None]
 
     def cumulative_hazard(self, profiles: Profiles, times: Tensor, draws: slice = EVERY_DRAW) -> Tensor:
-        reached = slice(int(bin_of(self.edges, times).max()) + 1)
+        # An exported program's shapes cannot depend on the times.
+        reached = slice(None if torch.compiler.is_exporting() else int(bin_of(self.edges, times).max()) + 1)
         spent = time_in_bins(self.edges, torch.zeros_like(times), times)
         predictor = self._predictor(profiles, reached, draws)
         if self.link != "log":

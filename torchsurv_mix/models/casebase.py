@@ -104,6 +104,10 @@ class CaseBase(Model):
         count = DEFAULT_DRAWS[self.predictor] if asked is None else asked
         return ("bootstrap", count) if self.predictor in ("linear", "elastic_net") else ("bag", max(count, 1))
 
+    @property
+    def trainer_settings(self) -> tuple[str, ...]:
+        return ("logger", "resume") if self.predictor == "network" else ()
+
     def fit(self, sample: Sample, weights: WeightMatrix) -> Fitted:
         return self.fit_causes(sample, weights, ["1"])
 

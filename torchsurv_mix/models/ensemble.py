@@ -44,6 +44,11 @@ class Ensemble(Model):
     )
     folds: int = option(5, Whole(2, MOST_FOLDS), "cross-validation folds that weigh the members")
 
+    @property
+    def trainer_settings(self) -> tuple[str, ...]:
+        chosen = map(configured, members("models", self.models).values())
+        return tuple(name for model in chosen for name in model.trainer_settings)
+
     def fit(self, sample: Sample, weights: WeightMatrix) -> Fitted:
         draws = weights.draws
         models = {label: configured(choice) for label, choice in members("models", self.models).items()}

@@ -63,6 +63,11 @@ class Model(Options):
             raise InputError("'draws' cannot be 0 for this model: its estimate is the mean of its draws.")
         return self.kind, self.default_draws if asked is None else asked
 
+    @property
+    def trainer_settings(self) -> tuple[str, ...]:
+        """Those that it honours, of 'devices', 'precision', 'logger' and 'resume'."""
+        return ()
+
     def prepared(self, cohort: Cohort) -> Cohort:
         """The cohort as this model analyses it."""
         return cohort.keeping_gaps() if self.keeps_gaps else cohort
