@@ -2,6 +2,7 @@
 
 import io
 import json
+from contextlib import redirect_stderr
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
@@ -95,7 +96,8 @@ def export(analysis: Analysis, model: str, path: Path, start: float | None, leve
     program(table, times)  # A mistake of the user's shows here as itself, not as a failure to trace.
     any_length = {0: torch.export.Dim.DYNAMIC}
     try:
-        exported = torch.export.export(program, (table, times), dynamic_shapes=(any_length, any_length))
+        with redirect_stderr(io.StringIO()):  # A failure prints the whole graph so far.
+            exported = torch.export.export(program, (table, times), dynamic_shapes=(any_length, any_length))
     except Exception as error:
         raise InputError(
             f"Model {model!r} cannot be exported, because its predictions are not one tensor program. "

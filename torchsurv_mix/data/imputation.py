@@ -93,7 +93,9 @@ class _Chain:
                 f"Imputation takes at most {MOST_FEATURES:,} columns and levels, not {self.ends[-1]:,}. "
                 "Give your own completed tables, or set nondetects='limit/sqrt2'."
             )
-        self.x = np.hstack([*blocks, _outcome_and_design(cohort, rows, self.subject, np.hstack(blocks))])
+        # A column that is imputed must not reach its own regression by way of the expected events.
+        whole = [b for b, c in zip(blocks, self.columns, strict=True) if not (c.gaps | c.under).any()]
+        self.x = np.hstack([*blocks, _outcome_and_design(cohort, rows, self.subject, whole)])
         observed = min(np.mean(~column.gaps & ~column.under) for column in self.columns)
         self.sweeps = min(ceil(SWEEPS / observed), MOST_SWEEPS)
 
@@ -163,7 +165,7 @@ def _standardised(x: np.ndarray) -> np.ndarray:
     return (x - x.mean(0)) / np.where(spread > 1e-12 * np.abs(x).max(0), spread, np.inf)
 
 
-def _outcome_and_design(cohort: Cohort, rows: np.ndarray, subject: np.ndarray, x: np.ndarray) -> np.ndarray:
+def _outcome_and_design(cohort: Cohort, rows: np.ndarray, subject: np.ndarray, whole: list[np.ndarray]) -> np.ndarray:
     """What every regression also adjusts for: each cause's event and hazards, the entry, weight and strata."""
     entry, exit_, stratum = cohort.entry[rows], cohort.exit[rows], cohort.stratum[rows]
     few_strata = len(np.unique(stratum)) <= MOST_STRATA
@@ -173,8 +175,9 @@ def _outcome_and_design(cohort: Cohort, rows: np.ndarray, subject: np.ndarray, x
         for own in pd.Series(stratum).groupby(stratum * few_strata).indices.values():
             hazard[own] = _nelson_aalen(entry[own], exit_[own], event[own])
         parts += [event, hazard]
-        if (at_risk := hazard > 0).any():
+        if whole and (at_risk := hazard > 0).any():
             # With a strong predictor such as age, the events that it explains say more than the crude hazard.
+            x = np.hstack(whole)
             rate = PoissonRegressor(alpha=1 / len(rows), solver="newton-cholesky")
             rate.fit(x[at_risk], event[at_risk] / hazard[at_risk], hazard[at_risk])
             parts.append(hazard * rate.predict(x))

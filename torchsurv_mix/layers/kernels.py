@@ -65,5 +65,7 @@ class KernelScore(Score):
 
 def distinct_runs(x: Tensor) -> tuple[Tensor, Tensor]:
     """The first row of each run of equal rows, and the run that each row is in."""
+    if torch.compiler.is_exporting():  # A program's shapes cannot depend on its values.
+        return x, torch.arange(x.shape[0], device=x.device)
     starts = torch.nn.functional.pad((x[1:] != x[:-1]).any(1), (1, 0), value=True)
     return x[starts], starts.cumsum(0) - 1

@@ -59,7 +59,7 @@ class TermScore(Part):
         # Averages over covariates repeat each setting of the exposures many times in a row.
         inputs, which = distinct_runs(x @ self.basis.projection.T)
         values = self.coefficients[draws].double() @ self.basis(inputs.T)
-        return values if len(inputs) == len(x) else values.gather(1, which.expand(len(values), -1))
+        return values if inputs.shape[0] == x.shape[0] else values.gather(1, which.expand(len(values), -1))
 
 
 class AdditiveScore(Score):
@@ -73,7 +73,7 @@ class AdditiveScore(Score):
         super().__init__(parts=parts, offset=offset, mixed=mixed)
 
     def forward(self, x: Tensor, draws: slice = EVERY_DRAW) -> Tensor:
-        score = self.offset[draws, :, None].repeat(1, 1, len(x))
+        score = self.offset[draws, :, None].repeat(1, 1, x.shape[0])
         for part in self.parts:
             score[:, part.channel] += part(x, draws)
         return score
