@@ -151,6 +151,8 @@ def _percentiles(values: Tensor, tail: float) -> tuple[Tensor, Tensor]:
     position = max((len(values) + 1) * tail - 1, 0.0)
     whole = min(int(position), len(values) - 2)
     across = values.movedim(0, -1).contiguous()
-    lowest, highest = (across.topk(whole + 2, largest=largest).values for largest in (False, True))
-    lower, upper = (torch.lerp(end[..., -2], end[..., -1], position - whole) for end in (lowest, highest))
-    return lower, upper
+    # On a CPU, NumPy sorts several times faster than torch picks out the ends.
+    in_torch = across.is_cuda or torch.compiler.is_exporting()
+    ordered = across.sort().values if in_torch else torch.from_numpy(np.sort(across.detach().numpy()))
+    lower = torch.lerp(ordered[..., whole], ordered[..., whole + 1], position - whole)
+    return lower, torch.lerp(ordered[..., -1 - whole], ordered[..., -2 - whole], position - whole)
