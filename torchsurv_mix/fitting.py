@@ -103,6 +103,7 @@ class Recipe:
         cohort = self.model.prepared(self._imputed())
         first = cohort.completed(0) if cohort.completions else cohort
         sample = Sample.from_cohort(first, self.device)
+        self.model.check_history(sample)
         if self.whole is not None:
             sample = on_units_of(self.whole, sample, len(cohort))
         features = completed_features(cohort, sample)

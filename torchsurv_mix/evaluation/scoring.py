@@ -69,7 +69,9 @@ class Scoring:
         if asked.min() <= begin or len(asked) > MOST_TIMES:
             raise InputError(f"'times' must hold at most {MOST_TIMES} times, all after start={begin:g}.")
         frame.check_times(asked, np.arange(sample.strata), sample.encoding, begin)
-        return cls(sample, causes, cause, names, asked, begin, check_level(level), seed)
+        if "importance" in names and sample.history is not None:
+            raise InputError("Permutation importance cannot shuffle a history. Take 'importance' out of 'metrics'.")
+        return cls(sample.known_at(begin), causes, cause, names, asked, begin, check_level(level), seed)
 
     @cached_property
     def horizon(self) -> float:

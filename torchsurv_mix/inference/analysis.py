@@ -13,6 +13,7 @@ from torch import Tensor
 from ..data.columns import as_pandas, column, label, numbers, refuse_rows
 from ..data.draws import Draws, WeightMatrix
 from ..data.encoding import Encoding, Profiles
+from ..data.measurements import Measurements
 from ..data.roles import Roles, as_list
 from ..errors import InputError, unknown, warn
 from ..layers.hazards import CauseSpecificHazards, Hazards
@@ -155,20 +156,23 @@ class Analysis:
         *,
         headline: bool = False,
         ranking: Measure | None = None,
+        history: Measurements | None = None,
     ) -> tuple[Tensor, int]:
         """[draws, settings]: `measure` averaged over covariates, and how many subjects were averaged.
 
-        A sample of subjects is chosen by `ranking`, if several measures are to share one.
+        A sample of subjects is chosen by `ranking`, if several measures are to share one. `history` has one for each
+        setting, which is otherwise held constant.
         """
         if self.draws.imputations > 1:
+            same: dict[str, Any] = {"headline": headline, "history": history}
             parts = [
-                part.averaged(
-                    part.own(measure), settings, frame, headline=headline, ranking=ranking and part.own(ranking)
-                )
+                part.averaged(part.own(measure), settings, frame, ranking=ranking and part.own(ranking), **same)
                 for part in self.imputations
             ]
             return torch.cat([means for means, _ in parts]), parts[0][1]
         population = self._population(ranking or measure, frame, headline)
+        if history is not None:
+            return population.average(measure, self._features(settings), len(self.draws), history), population.subjects
         which = pd.factorize(np.array([setting.tobytes() for setting in settings + 0.0], dtype=object))[0]
         distinct = settings[np.unique(which, return_index=True)[1]]
         means = population.average(measure, self._features(distinct), len(self.draws))

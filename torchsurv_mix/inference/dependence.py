@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 
 from ..data.columns import column, levels
-from ..data.encoding import Predictor, Profiles
+from ..data.encoding import Predictor
 from ..data.roles import as_list
 from ..errors import InputError, unknown
 from ..runtime import chunks, progress
@@ -43,7 +43,7 @@ def partial_dependence(question: Question, name: str, values: Any = None) -> pd.
     for setting in features:
         x = population.profiles.x.clone()
         x[:, first : first + len(setting)] = setting
-        moved = replace(population, profiles=Profiles(x, population.profiles.stratum))
+        moved = replace(population, profiles=replace(population.profiles, x=x))
         means.append(moved.average(measure, unchanged, draws))
     return pd.DataFrame(
         {

@@ -13,6 +13,15 @@ from .risk_sets import RiskSets, running_total, sum_by, sum_by_stratum, take
 LEAST_SHARE = 1e-6
 
 
+def recorded_late(sample: Sample, edges: Tensor) -> Tensor:
+    """[rows]: events tied at one time were recorded late. This spreads them back towards the event time before."""
+    events = sample.event.nonzero()[:, 0]
+    times, which, tied = sample.exit[events].unique(return_inverse=True, return_counts=True)
+    earliest = torch.cat([edges[:1], times])[which].maximum(edges[bin_of(edges, times)[which]])
+    late = (times[which] - earliest.maximum(sample.entry[events])).clamp(min=0) * ((tied - 1) / (2.0 * tied))[which]
+    return torch.zeros_like(sample.exit).index_copy_(0, events, late)
+
+
 class PiecewiseLikelihood:
     """sum_i w_i eta_i - sum_c D_c log(R_c), over events i and cells c: pairs of a bin and a stratum.
 
@@ -45,18 +54,10 @@ class PiecewiseLikelihood:
 
     @cached_property
     def real_time(self) -> Tensor:
-        """[bins, rows]: the time at risk in the data's own unit, which baseline rates are per.
-
-        Events tied at one time were recorded late. They are spread back towards the event time before.
-        """
+        """[bins, rows]: the time at risk in the data's own unit, which baseline rates are per."""
         sample, edges = self.sample, self.edges
-        times, which, tied = sample.exit[self.events].unique(return_inverse=True, return_counts=True)
-        earliest = (
-            torch.cat([edges[:1], times])[which].maximum(edges[self.event_bins]).maximum(sample.entry[self.events])
-        )
-        late = (times[which] - earliest).clamp(min=0) * ((tied - 1) / (2.0 * tied))[which]
         time = time_in_bins(edges, sample.entry, sample.exit).T.contiguous()
-        own = time[self.event_bins, self.events] - late
+        own = time[self.event_bins, self.events] - recorded_late(sample, edges)[self.events]
         time[self.event_bins, self.events] = own.maximum(LEAST_SHARE * edges.diff()[self.event_bins])
         return time
 

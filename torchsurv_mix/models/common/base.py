@@ -56,6 +56,7 @@ class Model(Options):
     default_draws: ClassVar[int] = 1000
     # Whether rows with empty exposures or covariates are analysed. Their features are then NaN.
     keeps_gaps: ClassVar[bool] = False
+    takes_history: ClassVar[bool] = False
 
     def draws(self, asked: int | None) -> tuple[Kind, int]:
         """The kind and number of draws to make."""
@@ -75,6 +76,15 @@ class Model(Options):
     def fit(self, sample: Sample, weights: WeightMatrix) -> Fitted:
         """Fit every draw for one cause: `sample.event` is 0 or 1."""
         raise NotImplementedError
+
+    def check_history(self, sample: Sample) -> None:
+        """A model that cannot follow a history would otherwise see only its values at entry."""
+        if sample.history is not None and not self.takes_history:
+            name = type(self).__module__.rpartition(".")[2]
+            raise InputError(
+                f"Model {name!r} cannot use the cohort's 'history'. Use model 'distributed_lag' or 'pam', "
+                "or give start-stop rows in its place."
+            )
 
     def fit_causes(self, sample: Sample, weights: WeightMatrix, causes: list[str]) -> Fitted:
         """Fit each cause in turn, with the others as censoring. A model that fits them jointly overrides this."""
