@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from .data.cohort import Cohort as Cohort
     from .data.example_data import example as example
     from .data.imputation import impute as impute
+    from .data.piecewise_table import piecewise_table as piecewise_table
     from .data.reading import read_cohort as read_cohort
     from .errors import FitWarning as FitWarning
     from .errors import InputError as InputError
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from .evaluation.study import study as study
     from .evaluation.validation import cross_validate as cross_validate
     from .fitting import fit as fit
+    from .layers.distributed_lag import DistributedLag as DistributedLag
     from .models.registry import MODELS as MODELS
     from .models.registry import register_model as register_model
     from .report import plots as plots
@@ -31,6 +33,7 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "Cohort": "data.cohort",
+    "DistributedLag": "layers.distributed_lag",
     "Fit": "results",
     "FitWarning": "errors",
     "InputError": "errors",
@@ -46,6 +49,7 @@ _HOMES = {
     "likelihood_ratio_test": "evaluation.likelihood_ratio",
     "load": "checkpoint",
     "nelson_aalen": "evaluation.curves",
+    "piecewise_table": "data.piecewise_table",
     "plots": "report.plots",
     "population_time": "evaluation.population_time",
     "read_cohort": "data.reading",

@@ -11,13 +11,14 @@ from ..files import write_file, write_text
 from ..outputs import Findings, Request, contrast_table, result_files
 from .checks import Checks
 from .curves import Curves
+from .histories import Histories
 from .paths import CoefficientPaths
 from .predictions import Predictions
 from .questions import Questions
 from .terms import Terms
 
 
-class Fit(Questions, Curves, Predictions, Terms, Checks, CoefficientPaths):
+class Fit(Questions, Curves, Histories, Predictions, Terms, Checks, CoefficientPaths):
     """A fitted model. Every method returns a tidy table with `estimate`, `lower` and `upper`.
 
     The estimands share these arguments:
