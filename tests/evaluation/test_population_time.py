@@ -29,7 +29,7 @@ def test_a_large_plot_is_thinned_and_says_so(tmp_path):
     assert [axes.get_title() for axes in figure.axes] == ["site: north", "site: south", "site: west"]
     assert 8000 < sum(len(line.get_xdata()) for axes in figure.axes for line in axes.lines) < 12_010
     labels, every = [text.get_text() for text in figure.legends[0].texts], -(-10 * frame.event.sum() // 6000)
-    assert labels[::2] == ["Cause $a_$ (1 in 3)", f"Base series (1 in {every})"]
+    assert labels[::2] == ["Cause: $a_$ (1 in 3)", f"Base series (1 in {every})"]
 
 
 def test_predicted_curves_name_their_rows_and_models(frame):

@@ -89,6 +89,7 @@ def test_known_incidence_is_found_with_late_entry_and_from_a_later_start():
     frame["entry"] = np.random.default_rng(0).uniform(-0.5, 1, len(frame)).clip(min=0)
     fit = tsm.fit(cohort_of(frame[frame.entry < frame.time], causes=[1, 2], entry="entry"), "fine_gray", draws=0)
     assert_allclose(fit.coefficients().estimate[:2], [0.5, 0], atol=0.03)
+    assert not fit.warnings
     truth = 1 - (1 - 0.5 * (1 - np.exp(-1.5))) ** np.exp(0.5 * frame.a[:50])
     assert_allclose(fit.predict_incidence(frame[:50], [1.5], start=0).estimate, truth, atol=0.02)
     free = frame[frame.onset > 0.4][:4000]
@@ -159,3 +160,9 @@ def test_values_that_change_within_subjects_are_flagged():
     assert not tsm.fit(cohort_of(rows, causes=[1, 2], id="id", entry="entry"), "fine_gray", draws=0).warnings
     with pytest.warns(tsm.FitWarning, match="carried forward"):
         tsm.fit(cohort_of(rows.assign(a=rows.a + rows.entry), causes=[1, 2], id="id", entry="entry"), "fine_gray", 0)
+
+
+def test_entry_that_depends_on_a_column_is_flagged():
+    frame = competing_frame().assign(entry=lambda f: f.age, time=lambda f: f.age + f.time, b=lambda f: f.b + f.age / 10)
+    with pytest.warns(tsm.FitWarning, match="entry depends on 'b'"):
+        tsm.fit(cohort_of(frame, covariates=[], causes=[1, 2], entry="entry"), "fine_gray", draws=0)

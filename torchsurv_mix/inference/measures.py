@@ -1,12 +1,15 @@
 """What can be asked of one profile. Each measure gives [draws, profiles, times] from a model's hazards."""
 
+from functools import reduce
+
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from ..data.encoding import Profiles
-from ..layers.hazards import Hazards
+from ..layers.hazards import CauseSpecificHazards, Hazards
+from ..likelihoods.risk_sets import running_total, take
 
 # Integrals over time use at most this many of a model's knots. An incidence that is averaged over subjects
 # uses fewer, since its steps only share out an exact drop in survival among the causes.
@@ -46,6 +49,10 @@ class Measure:
 
 def survival_from(cumulative: Tensor) -> Tensor:
     return (cumulative[..., 0] if cumulative.shape[-1] == 1 else cumulative.sum(-1)).neg_().exp_()
+
+
+def _parts(hazards: Hazards) -> list[Hazards]:
+    return list(hazards.by_cause) if isinstance(hazards, CauseSpecificHazards) else [hazards]
 
 
 class LogHazard(Measure):
@@ -88,17 +95,25 @@ class Incidence(Measure):
         self.width = len(self.grid)
 
     def __call__(self, profiles: Profiles, draws: slice) -> Tensor:
-        cumulative = self.since_start(profiles, self.grid, draws)
-        rise = cumulative.diff(dim=2).clamp_(min=0)
-        share = rise[..., self.cause] / rise.sum(-1).clamp_(min=1e-300)
-        drop = survival_from(cumulative).diff().neg_()
-        return pad(drop * share, (1, 0)).cumsum_(-1)[..., self.places]
+        # Sums over a short last axis are slow, so causes that were fitted apart are never joined.
+        parts = [part.cumulative_hazard(profiles, self.grid, draws) for part in _parts(self.hazards)]
+        causes = [cause for part in parts for cause in part.unbind(-1)]
+        total = reduce(torch.add, causes)
+        share = causes[self.cause].diff().div_(total.diff().clamp_(min=1e-300)).clamp_(0, 1)
+        survival = (total[..., :1] - total).exp_()
+        gains = share.mul_((survival[..., :-1] - survival[..., 1:]).clamp_(min=0))
+        if len(self.times) == 1:
+            return gains.sum(-1, keepdim=True)
+        return take(running_total(gains), self.places)
 
 
 class SubdistributionIncidence(Measure):
     """The chance of one cause, 1 - exp(-H). From a later `start`, it is among those whom no cause has yet taken."""
 
     def __call__(self, profiles: Profiles, draws: slice) -> Tensor:
+        if not self.start and isinstance(self.hazards, CauseSpecificHazards):
+            own = self.hazards.by_cause[self.cause].cumulative_hazard(profiles, self.times, draws)
+            return own[..., 0].neg_().expm1_().neg_()
         times = pad(self.times, (1, 0), value=self.start)
         risks = self.hazards.cumulative_hazard(profiles, times, draws).neg_().expm1_().neg_()
         left = (1 - risks[:, :, :1].sum(-1)).clamp_(min=1e-300)

@@ -1,11 +1,15 @@
 """Fine and Gray's regression of each cause's subdistribution hazard."""
 
 from dataclasses import dataclass, replace
+from itertools import compress
+
+import torch
 
 from ..data.draws import WeightMatrix
 from ..data.sample import Sample
+from ..errors import listing
 from ..layers.hazards import CauseSpecificHazards
-from ..likelihoods.risk_sets import RiskSets
+from ..likelihoods.risk_sets import RiskSets, by_row, sum_by_stratum
 from ..likelihoods.subdistribution import SubdistributionSets
 from ..options import OneOf, option
 from .common.base import Fitted, Model, joined
@@ -13,6 +17,8 @@ from .cox import Cox
 
 # Breslow's rule shrinks effects and risks by about half the share of its risk set that is tied with an event.
 MOST_TIED_SHARE = 0.02
+# Some correlation is to be expected, since those at high risk are seen only if they enter early.
+MOST_ENTRY_CORRELATION = 0.15
 
 
 class SubdistributionHazards(CauseSpecificHazards):
@@ -50,6 +56,11 @@ class FineGray(Model):
                 "Exposures or covariates change within subjects. After a competing event their last values are "
                 "carried forward, so the coefficients no longer describe incidence. Prefer cause-specific hazards."
             )
+        if tied := _tied_to_entry(sample):
+            fitted.warnings.append(
+                f"The time of entry depends on {listing(tied)}. Fine and Gray's weights assume that it does not, and "
+                "the results can be badly biased. Use time since entry as the time scale, or cause-specific hazards."
+            )
         return fitted
 
     def _regress(self, sample: Sample, weights: WeightMatrix, sets: RiskSets) -> Fitted:
@@ -68,6 +79,19 @@ def _tied_share(sample: Sample, sets: RiskSets) -> float:
 def _changes_within_subjects(sample: Sample) -> bool:
     first = sample.first_rows
     return not sample.x.equal(sample.x[first[sample.subject[first].argsort()]][sample.subject])
+
+
+def _tied_to_entry(sample: Sample) -> list[str]:
+    """The terms that are clearly correlated, within strata, with when subjects enter."""
+    if not sample.late_entry:
+        return []
+    rows = sample[sample.first_rows]
+    values = torch.cat([rows.entry[None], rows.x.T])
+    means = sum_by_stratum(values, rows) / sum_by_stratum(torch.ones_like(rows.entry), rows).clamp(min=1)
+    values = values - by_row(means, rows.stratum)
+    correlations = (values[1:] @ values[0] / (values[1:].norm(dim=1) * values[0].norm()).clamp(min=1e-9)).abs()
+    tied = correlations > MOST_ENTRY_CORRELATION + 2 / len(rows) ** 0.5
+    return list(compress(sample.encoding.terms, tied.tolist()))
 
 
 MODEL = FineGray

@@ -15,6 +15,7 @@ from .style import COLOURS, LINE_STYLES, panels, styled
 MOST_PANELS, MOST_CURVES = 12, 12
 # More dots than this would hide the area, so each series is thinned by one factor in all panels.
 MOST_DOTS = 6000
+MOST_HEADROOM = 2.0
 CASE_COLOURS, BASE_COLOUR = (COLOURS[1], COLOURS[0], *COLOURS[2:]), "0.5"
 CASE_MARKERS = "o^sDv"
 
@@ -45,7 +46,7 @@ def population_time(table: pd.DataFrame) -> Figure:
     grid[0].set_ylim(0, None)
     figure.supylabel("Number at risk", fontsize=9)
     keys = [Line2D([], [], markersize=5, **_case_style(number)) for number in range(len(causes))]
-    labels = [fill(f"Cause {cause}" if cause else "Cases", 24) + _share(every["case"]) for cause in causes]
+    labels = [fill(f"Cause: {cause}" if cause else "Cases", 24) + _share(every["case"]) for cause in causes]
     if "base" in counts:
         keys.append(Line2D([], [], linestyle="", marker=".", color=BASE_COLOUR))
         labels.append("Base series" + _share(every["base"]))
@@ -95,5 +96,7 @@ def predicted_curves(
             (line,) = axes.plot(lines["time"], lines["estimate"], color=colour, linestyle=dashes, linewidth=1.3)
             keys.append((line, fill(f"{names[rows.index(row)]}, {model}" if model else names[rows.index(row)], 36)))
     axes.legend(*zip(*keys, strict=True), frameon=False)
-    axes.set(xlabel="Time", ylabel=quantity, ylim=(0, None))
+    # Where few are at risk, a hazard's upper limit can be so high that the curves would vanish.
+    highest = MOST_HEADROOM * max(table["estimate"].max() for table in by_model.values())
+    axes.set(xlabel="Time", ylabel=quantity, ylim=(0, min(axes.get_ylim()[1], highest or 1)))
     return figure
