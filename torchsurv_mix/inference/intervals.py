@@ -150,9 +150,12 @@ def _percentiles(values: Tensor, tail: float) -> tuple[Tensor, Tensor]:
     """The order statistics at (n + 1) `tail` from each end, which cover as stated even with few draws."""
     position = max((len(values) + 1) * tail - 1, 0.0)
     whole = min(int(position), len(values) - 2)
-    across = values.movedim(0, -1).contiguous()
-    # On a CPU, NumPy sorts several times faster than torch picks out the ends.
-    in_torch = across.is_cuda or torch.compiler.is_exporting()
-    ordered = across.sort().values if in_torch else torch.from_numpy(np.sort(across.detach().numpy()))
+    across = values.detach().movedim(0, -1)
+    if across.is_cuda or torch.compiler.is_exporting():
+        ordered = across.sort().values
+    else:
+        # NumPy sorts several times faster than torch picks out the ends.
+        ordered = torch.from_numpy(across.numpy().copy())
+        ordered.numpy().sort()
     lower = torch.lerp(ordered[..., whole], ordered[..., whole + 1], position - whole)
     return lower, torch.lerp(ordered[..., -1 - whole], ordered[..., -2 - whole], position - whole)
