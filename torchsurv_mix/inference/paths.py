@@ -76,4 +76,4 @@ def forecast(analysis: Analysis, until: float) -> Analysis:
         if isinstance(part, DynamicHazards):
             part.walk_on(until)
     later = replace(reference, last_exit=reference.last_exit.clip(min=until))
-    return replace(analysis, hazards=hazards, reference=later, _sampled={})
+    return replace(analysis, hazards=hazards, reference=later)

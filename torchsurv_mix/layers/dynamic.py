@@ -47,8 +47,8 @@ class DynamicHazards(BinnedHazards):
     `fixed` [draws, features] has the other features' coefficients. With the logit link, an intercept is for a bin
     of width `unit`, and a bin's odds are in proportion to its width.
 
-    The rest is for forecasts. `rates` are the variances of the paths' steps, for a unit of time. In a walk of second
-    order they are those of the `slopes` [draws, strata + varying], whose last values are kept. The first `observed`
+    The rest is for forecasts. `rates` [draws, strata + varying] are the variances of the paths' steps, for a unit of
+    time. In a walk of second order they are those of the `slopes`, whose last values are kept. The first `observed`
     bins had data, and `seed` and `stream` fix the later steps.
     """
 
@@ -108,7 +108,7 @@ class DynamicHazards(BinnedHazards):
         noise = [
             step_noise(self.seed, self.stream + bin_, (terms, -(-draws // 2))) for bin_ in range(bins, bins + added)
         ]
-        steps = mirrored(torch.stack(noise), draws).to(edges.device) * gaps.outer(self.rates).sqrt()[..., None]
+        steps = mirrored(torch.stack(noise), draws).to(edges.device) * (gaps[:, None, None] * self.rates.T).sqrt()
         last = self.paths[:, -1].double().T
         if self.slopes is None:
             later = walked(None, last, steps, gaps)

@@ -9,6 +9,7 @@ from torch import Tensor
 from ..data.sample import Sample
 from ..errors import InputError
 from .discrete import LEAST_SHARE
+from .piecewise import recorded_late
 
 MOST_PERIODS = 300_000_000
 
@@ -33,7 +34,9 @@ class PersonPeriods:
         last = np.maximum(np.searchsorted(cuts[1:-1], exit_), first)
         if coding == "share":
             exit_ = np.where(event > 0, cuts[last + 1], exit_)
-        elif coding == "whole":
+        elif coding == "exact":
+            exit_ = exit_ - recorded_late(sample, edges).cpu().numpy()
+        else:
             subject = sample.subject.cpu().numpy()
             order = np.lexsort((exit_, subject))
             row, following = order[:-1], order[1:]

@@ -20,13 +20,14 @@ from ..layers.dynamic import MOST_BINS, DynamicHazards, refuse_too_large
 from ..likelihoods.periods import PeriodLikelihood
 from ..options import Number, OneOf, Whole, option
 from ..solvers.kalman import Smoother
-from ..solvers.state_draws import fixed_covariance, state_errors, step_design_effect
+from ..solvers.state_draws import fixed_covariance, skew_of_intercepts, state_draws, step_design_effect
 from ..solvers.state_em import PathFit, fit_path
-from ..solvers.state_filters import Correction, extended, sequential, unscented
+from ..solvers.state_filters import Extended, Sequential, Unscented
 from .common.base import Fitted, Model, bins_option, partial_bins_option
 from .common.terms import column_list, features_of, time_varying_option
 from .common.walk_terms import WalkTerms, crude_coefficients, period_likelihood, refuse_unidentified
 
+FILTERS = {"extended": Extended, "unscented": Unscented, "sequential": Sequential}
 # The data have left a standardised coefficient to its prior if its standard error is everywhere above this.
 VAGUE = 2.0
 
@@ -46,9 +47,7 @@ class Dynamic(Model):
     time_varying: list[str] | None = time_varying_option("every exposure and covariate")
     fixed: list[str] | None = option(None, column_list, "columns whose effect is constant, in place of 'time_varying'")
     baseline: str = option("varying", OneOf("varying", "fixed"), "whether the intercept changes with time")
-    filter: str = option(
-        "global", OneOf("global", "extended", "unscented", "sequential"), "how each bin's likelihood is approximated"
-    )
+    filter: str = option("global", OneOf("global", *FILTERS), "how each bin's likelihood is approximated")
     newton_steps: int = option(0, Whole(0, 1000), "extra Newton steps of the extended filter in each bin")
     iterations: int = option(100, Whole(1, 100_000), "the most passes of the filter")
 
@@ -92,13 +91,13 @@ class Dynamic(Model):
             solved = self._solve(likelihood, terms, sample, edges, unit)
 
         smoother = solved.smoother
-        hazards = self._hazards(likelihood, smoother, terms, weights, edges, unit)
+        hazards = self._hazards(likelihood, smoother, terms, WeightMatrix(sample, weights.draws), edges, unit)
         statistics: dict[str, float | int | str] = {"bins": bins, "iterations": solved.iterations}
         if not sample.design.simple:
             statistics["step_design_effect"] = design_effect
         tables = {}
         if len(terms.walking):
-            tables["state_variances"] = _variance_table(sample, terms, hazards, smoother)
+            tables["state_variances"] = _variance_table(sample, terms, smoother, span)
         if len(fixed := terms.fixed):
             covariance, scales = (
                 fixed_covariance(likelihood, smoother, sample, terms.strata + fixed),
@@ -141,13 +140,8 @@ class Dynamic(Model):
         first = crude_coefficients(sample, unit)
         null = likelihood.expand(np.tile(first, (likelihood.bins, 1)))
         refuse_unidentified(sample, null)
-        corrections: dict[str, Correction] = {
-            "extended": partial(extended, newton_steps=self.newton_steps),
-            "unscented": unscented,
-            "sequential": sequential,
-        }
-        walk = terms.walk(edges, first)
-        return fit_path(likelihood, walk, terms.prior(), corrections.get(self.filter), self.iterations, null)
+        forward = FILTERS[self.filter](likelihood, self.newton_steps) if self.filter in FILTERS else None
+        return fit_path(likelihood, terms.walk(edges, first), terms.prior(), forward, self.iterations, null)
 
     def _hazards(
         self,
@@ -162,16 +156,17 @@ class Dynamic(Model):
         sample, strata, span = weights.sample, terms.strata, float(edges[-1] - edges[0])
         # Causes share the seed but no event, so their first events give each its own random streams.
         stream = 2**41 + 2 * MOST_BINS * int(sample.event.argmax())
-        states = state_errors(likelihood, smoother, weights, stream + MOST_BINS)
-        states += smoother.states[..., None]
+        states, drawn_rates = state_draws(likelihood, smoother, terms.prior(), weights, stream + MOST_BINS)
+        if self.filter != "unscented":  # Its sigma points already see the skew.
+            states[:, :strata] += skew_of_intercepts(likelihood, smoother)[..., None]
         link = "logit" if self.likelihood == "logistic" else "log"
         if link == "log":
             states[:, :strata] -= np.log(unit)
         shown = np.append(np.arange(strata), strata + terms.varying)
         fixed, walks = states[-1, strata : terms.count].T.copy(), np.isin(shown, terms.walking)
         fixed[:, terms.varying] = 0
-        rates, slopes = np.zeros(len(shown)), np.zeros((len(weights), len(shown)))
-        rates[walks] = smoother.rates / span ** (2 * self.order - 1)
+        rates, slopes = np.zeros((2, len(weights), len(shown)))
+        rates[:, walks] = drawn_rates.T / span ** (2 * self.order - 1)
         if self.order == 2:
             slopes[:, walks] = states[-1, terms.count :].T / span
         placed = partial(torch.as_tensor, device=sample.device)
@@ -193,12 +188,12 @@ class Dynamic(Model):
         return messages
 
 
-def _variance_table(sample: Sample, terms: WalkTerms, hazards: DynamicHazards, smoother: Smoother) -> pd.DataFrame:
+def _variance_table(sample: Sample, terms: WalkTerms, smoother: Smoother, span: float) -> pd.DataFrame:
     """Each step's variance for a unit of time, and how many steps the data determine."""
     names, scales = path_terms(sample.encoding, terms.varying.tolist())
     walks = slice(len(names) - len(terms.walking), None)
-    variance = hazards.rates.cpu().numpy() / scales**2
-    return pd.DataFrame({"term": names[walks], "variance": variance[walks], "edf": smoother.freedom})
+    variance = smoother.rates / span ** (2 * terms.order - 1) / scales[walks] ** 2
+    return pd.DataFrame({"term": names[walks], "variance": variance, "edf": smoother.freedom})
 
 
 MODEL = Dynamic

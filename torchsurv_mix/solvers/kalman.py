@@ -35,7 +35,7 @@ class RandomWalk:
 
 @dataclass(frozen=True)
 class Sites:
-    """`pull` is [bins, coefficients] and `information` [bins, coefficients, coefficients]."""
+    """`pull` is [bins, coefficients] and `information` [bins, coefficients, coefficients], or one bin's."""
 
     pull: np.ndarray
     information: np.ndarray

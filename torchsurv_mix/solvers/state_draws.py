@@ -10,38 +10,76 @@ from ..layers.dynamic import mirrored, step_noise, walked
 from ..likelihoods.periods import PeriodLikelihood
 from ..likelihoods.risk_sets import sum_by, take
 from ..runtime import chunk_size, chunks, progress
-from .kalman import Smoother
+from .kalman import RandomWalk, Smoother
 from .sandwich import gradient_covariance
+from .state_em import VariancePrior
 
+VARIANCE_SETS = 10
 # Units' gradients are held for as many bins at once as fit in this many elements.
 HELD_ELEMENTS = 2**25
 
 
-def state_errors(likelihood: PeriodLikelihood, smoother: Smoother, weights: WeightMatrix, stream: int) -> np.ndarray:
-    """[bins, states, draws] about the posterior mean.
+def state_draws(
+    likelihood: PeriodLikelihood, mode: Smoother, prior: VariancePrior, weights: WeightMatrix, stream: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Draws of the states, [bins, states, draws], and of their steps' variances, [noisy states, draws].
 
-    Each is the smoother's error on a path from the prior, seen through noisy sites (Durbin and Koopman, 2002).
-    In a simple sample the noise is the model's, and draws come in mirrored pairs. Otherwise it is the replicates'.
+    Each adds to a smoother's mean its error on a path from the prior, seen through noisy sites (Durbin and Koopman,
+    2002). In a simple sample the noise is the model's, and errors come in mirrored pairs. Otherwise it is the
+    replicates'.
     """
-    walk, information, simple = smoother.walk, smoother.sites.information, weights.sample.design.simple
+    walk, information, simple = mode.walk, mode.sites.information, weights.sample.design.simple
     (bins, count, _), seed = information.shape, weights.draws.seed
     draws = -(-len(weights) // 2) if simple else len(weights)
-    first = step_noise(seed, stream, (len(walk.mean), draws)) * torch.from_numpy(walk.variances**0.5)[:, None]
-    steps = step_noise(seed, stream + 1, (bins - 1, len(walk.noisy), draws))
-    steps *= torch.from_numpy(np.outer(walk.gaps, smoother.rates) ** 0.5)[..., None]
-    prior = first.repeat(bins, 1, 1)
-    moved = walked(
-        first[walk.sloped] if len(walk.sloped) else None, first[walk.noisy], steps, torch.from_numpy(walk.gaps)
-    )
-    prior[1:, np.append(walk.sloped, walk.noisy)] = moved
+    smoothers = prior.plausible(mode, min(VARIANCE_SETS, draws))
+    which = np.arange(draws) % len(smoothers)
+    rates = np.stack([each.rates for each in smoothers], 1)
+    errors = _prior_paths(walk, rates[:, which], seed, stream)
     if simple:
         ridge = 1e-10 * (1 + information.trace(axis1=1, axis2=2))[:, None, None] * np.eye(count)
         noise = np.linalg.cholesky(information + ridge) @ step_noise(seed, stream + 2, (bins, count, draws)).numpy()
     else:
-        noise = _replicate_noise(likelihood, smoother.path, weights)
-    noise -= information @ prior.numpy()[:, :count]
-    errors = prior.add_(torch.from_numpy(smoother.means(noise)))
-    return (mirrored(errors, len(weights)) if simple else errors - errors.mean(-1, keepdim=True)).numpy()
+        noise = _replicate_noise(likelihood, mode.path, weights)
+    noise -= information @ errors[:, :count]
+    for number, smoother in enumerate(smoothers):
+        own = np.s_[..., number :: len(smoothers)]
+        errors[own] += smoother.means(np.ascontiguousarray(noise[own]))
+    if simple:
+        errors, which = mirrored(torch.from_numpy(errors), len(weights)).numpy(), which.repeat(2)[: len(weights)]
+    else:
+        errors -= errors.mean(-1, keepdims=True)
+    errors += np.stack([each.states for each in smoothers], -1).take(which, -1)
+    return errors, rates[:, which]
+
+
+def skew_of_intercepts(likelihood: PeriodLikelihood, mode: Smoother) -> np.ndarray:
+    """[bins, strata]: about how far the intercepts' posterior mean lies from their mode.
+
+    Normal draws about the mode have too many events: the hazard's log is high by half the predictor's variance.
+    """
+    information, strata, periods = mode.sites.information, likelihood.strata, likelihood.periods
+    count, along = information.shape[1], information[:, :, :strata].sum(-1)
+    curvature = along[:, :strata].sum(-1)
+    variance = (information * mode.covariances[:, :count, :count]).sum((1, 2)) / curvature.clip(min=1e-9)
+    # The likelihood's third derivative over its second: one for rare events, and 1 - 2p for a chance p.
+    ratio = np.clip(2 * curvature.sum() / likelihood.weight[periods.row[periods.outcome > 0]].sum() - 1, -1, 1)
+    return mode.means((-0.5 * ratio * variance[:, None] * along)[..., None])[:, :strata, 0]
+
+
+def _prior_paths(walk: RandomWalk, rates: np.ndarray, seed: int, stream: int) -> np.ndarray:
+    """[bins, states, draws], about the prior's mean."""
+    gaps, spread, scales = map(torch.from_numpy, (walk.gaps, walk.variances**0.5, rates**0.5))
+    first = step_noise(seed, stream, (len(spread), rates.shape[1])) * spread[:, None]
+    steps = step_noise(seed, stream + 1, (len(gaps), *rates.shape)).mul_(scales).mul_(gaps.sqrt()[:, None, None])
+    paths = first.repeat(len(gaps) + 1, 1, 1).numpy()
+    moved = walked(
+        torch.from_numpy(paths[0, walk.sloped]) if len(walk.sloped) else None,
+        torch.from_numpy(paths[0, walk.noisy]),
+        steps,
+        gaps,
+    )
+    paths[1:, np.append(walk.sloped, walk.noisy)] = moved.numpy()
+    return paths
 
 
 def _scores(likelihood: PeriodLikelihood, path: np.ndarray, bin_: int, sample: Sample) -> tuple[Tensor, Tensor]:

@@ -17,9 +17,9 @@ from ...solvers.state_em import VariancePrior
 MOST_STATES = 200
 # Prior standard deviations of an intercept, and of a standardised feature's coefficient. Time is scaled so that
 # follow-up lasts one. First: the value in the first bin. Then the slope there, in a walk of second order.
-FIRST_SPREAD, SLOPE_SPREAD = (10.0, 5.0), (10.0, 1.0)
+FIRST_SPREAD, SLOPE_SPREAD = (10.0, 5.0), (10.0, 2.0)
 # For each order, the half-Cauchy scales of the standard deviations of the steps' sum.
-STEP_SCALES = {1: (1.0, 0.25), 2: (3.0, 0.75)}
+STEP_SCALES = {1: (1.0, 0.4), 2: (3.0, 2.0)}
 
 
 def period_likelihood(sample: Sample, edges: Tensor, unit: float, coding: str) -> PeriodLikelihood:
