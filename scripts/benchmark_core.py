@@ -3,8 +3,7 @@
 The data folder holds mixture_1000.csv and erspc.csv.
 """
 
-import os
-import tempfile
+from functools import partial
 from pathlib import Path
 
 from timing import arguments, r_seconds, seconds, show
@@ -13,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 import torchsurv_mix as tsm
+from torchsurv_mix.likelihoods.deephit import pycox_losses
 
 EXPOSURES = [f"A{number}" for number in range(1, 11)]
 READ = "suppressMessages(library(survival)); d <- read.csv(args[1]); x <- as.matrix(d[-(1:2)])\n"
@@ -38,7 +38,7 @@ long <- survSplit(Surv(time, event) ~ ., d, cut = quantile(d$time, 1:4 / 5), epi
 z <- as.matrix(long[c("bin", colnames(x))])
 seconds(function() gausspr(z, factor(long$event), kpar = list(sigma = sigest(z)[2])), 1)
 """
-NETWORKS, EPOCHS, HIDDEN, BINS = 50, 100, [32, 32], 10
+NETWORKS, EPOCHS, HIDDEN, BINS, ROUNDS = 50, 100, [32, 32], 10, 5
 
 
 def mixture(folder: Path) -> tuple[pd.DataFrame, tsm.Cohort]:
@@ -75,9 +75,9 @@ def one_fit(folder: Path, rscript: str) -> None:
 
 
 def networks(folder: Path, _: str) -> None:
-    os.environ["PYCOX_DATA_DIR"] = tempfile.gettempdir()
+    pycox_losses()
     import torchtuples
-    from pycox.models import CoxPH, LogisticHazard
+    from pycox.models import CoxPH, DeepHitSingle, LogisticHazard
 
     frame, cohort = mixture(folder)
     x, time, event = (frame[names].to_numpy(np.float32) for names in (EXPOSURES, "time", "event"))
@@ -85,18 +85,20 @@ def networks(folder: Path, _: str) -> None:
     for model, options, peer, outputs, target in (
         ("neural_cox", {}, CoxPH, 1, (time, event)),
         ("logistic_hazard", {"bins": BINS}, LogisticHazard, BINS, binned),
+        ("deephit", {"bins": BINS}, DeepHitSingle, BINS, binned),
     ):
+
+        def train(batch: int, peer=peer, outputs=outputs, target=target) -> None:
+            network = torchtuples.practical.MLPVanilla(x.shape[1], HIDDEN, outputs, batch_norm=False)
+            peer(network, torchtuples.optim.Adam(0.01), device="cpu").fit(x, target, batch, EPOCHS, verbose=False)
+
         settings = {"draws": NETWORKS, "hidden": HIDDEN, "epochs": EPOCHS, "patience": EPOCHS, **options}
-        ours = seconds(lambda model=model, settings=settings: tsm.fit(cohort, model, device="cpu", **settings))
-        for batch in (256, len(x)):
-
-            def train(peer=peer, outputs=outputs, target=target, batch=batch) -> None:
-                network = torchtuples.practical.MLPVanilla(x.shape[1], HIDDEN, outputs, batch_norm=False)
-                peer(network, torchtuples.optim.Adam(0.01), device="cpu").fit(x, target, batch, EPOCHS, verbose=False)
-
-            show(
-                f"`{model}`, each of {NETWORKS} networks", ours / NETWORKS, f"pycox, batches of {batch}", seconds(train)
-            )
+        works = [partial(tsm.fit, cohort, model, device="cpu", **settings), partial(train, 256), partial(train, len(x))]
+        # The rounds take turns, so that a busy spell of the machine slows both sides. The first warms up.
+        rounds = [[seconds(work, 1, warm=False) for work in works] for _ in range(1 + ROUNDS)]
+        ours, *peers = np.median(rounds[1:], 0)
+        for batch, theirs in zip((256, len(x)), peers, strict=True):
+            show(f"`{model}`, each of {NETWORKS} networks", ours / NETWORKS, f"pycox, batches of {batch}", theirs)
 
 
 def gaussian_process(folder: Path, rscript: str) -> None:

@@ -16,7 +16,7 @@ from .errors import InputError
 from .fitting import fit_draws
 from .layers.hazards import Hazards
 from .layers.proportional import BaselineBuilder
-from .layers.pycox_hazards import CoxTimeHazards, MappedScore, MassScore
+from .layers.pycox_hazards import TIME_ROUNDING, CoxTimeHazards, MappedScore, MassScore
 from .layers.scores import Score
 from .likelihoods.cox import CoxLikelihood
 from .likelihoods.risk_sets import RiskSets
@@ -37,8 +37,6 @@ HEADS = {
     "PMFBase": "pmf",
     "DeepHit": "pmf",
 }
-# pycox holds times in float32, so the cohort's may differ from them by this share.
-TIME_ROUNDING = 2e-7
 # pycox's first mass is at time zero. It gets a bin this much narrower than the next.
 INSTANT = 1e-9
 

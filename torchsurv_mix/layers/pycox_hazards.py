@@ -11,6 +11,9 @@ from .proportional import ROUNDING, StepBaseline
 from .scores import Score
 from .stacked_module import StackedModule
 
+# pycox holds times in float32, so the cohort's may differ from them by this share.
+TIME_ROUNDING = 2e-7
+
 
 class MappedScore(Score):
     """A module's outputs. Its inputs are the features, and a one, times `mapping` [features + 1, inputs]."""
@@ -82,7 +85,7 @@ class CoxTimeHazards(Hazards):
         return torch.stack(scores).double()
 
     def log_hazard(self, profiles: Profiles, times: Tensor, draws: slice = EVERY_DRAW) -> Tensor:
-        following = torch.searchsorted(self.knots, times).clamp_(max=len(self.knots) - 1)
+        following = torch.searchsorted(self.knots, times * (1 - 2 * TIME_ROUNDING)).clamp_(max=len(self.knots) - 1)
         slope = self.baseline.log_slope(profiles.stratum[:1], times, draws)
         return (self._scores(profiles, following, draws) + slope)[..., None]
 

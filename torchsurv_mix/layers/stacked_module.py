@@ -204,7 +204,10 @@ class Code:
         return cls(deepcopy(stack.code.module).train(), stack)
 
     def one(self, tensors: Tensors, arguments: tuple[Tensor, ...]) -> Tensor:
-        return functional_call(self.module, tensors, arguments).reshape(len(arguments[0]), -1)
+        try:
+            return functional_call(self.module, tensors, arguments).reshape(len(arguments[0]), -1)
+        except ValueError as error:  # Batch normalisation raises this for a single row.
+            raise InputError(f"'module' failed on {len(arguments[0])} rows: {error}") from error
 
     def __call__(self, stack: StackedModule, x: Tensor, draws: slice = EVERY_DRAW) -> Tensor:
         if self.vectorised:
@@ -244,6 +247,8 @@ def attach_module(hazards: nn.Module, source: ModuleSource | None) -> None:
         raise InputError("'module' has no effect: this fit was not made with a module of your own. Leave it out.")
     for stack in stacks:
         if stack.chain is not None:
+            if not stack.reproduces():
+                raise InputError("The checkpoint is damaged: its module does not give the outputs that it gave.")
             continue
         if source is None:
             raise InputError(

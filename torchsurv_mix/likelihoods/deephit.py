@@ -11,8 +11,10 @@ from types import ModuleType
 import torch
 from torch import Tensor
 from torch.func import vmap
+from torch.nn.functional import pad
 
 from ..data.bins import exit_bin
+from ..data.draws import generator
 from ..data.sample import Sample
 from ..layers.multinomial import log_bin_hazards
 from .multinomial import MultinomialLikelihood
@@ -56,9 +58,10 @@ class DeepHitLoss:
         self.pycox, self.shares = pycox_losses(), likelihood.any_cause.share
         self.event, self.bin = batch.event, exit_bin(edges, batch)
         self.strength, self.sigma = (1 - alpha) / alpha, sigma
-        # Rows are in order of time, so a block takes them at even steps. The last places may be empty.
+        # Rows are in order of time, and blocks are random. The last places may be empty.
         size = min(BLOCK, len(batch))
-        places = torch.arange(-(-len(batch) // size) * size, device=batch.device).view(size, -1).T
+        shuffled = torch.randperm(len(batch), generator=generator(0, 0), device="cpu").to(batch.device)
+        places = pad(shuffled, (0, -len(batch) % size), value=len(batch)).view(size, -1).T
         self.blocks, filled = places.clamp(max=len(batch) - 1), places < len(batch)
         first, other = batch[self.blocks[:, :, None]], batch[self.blocks[:, None, :]]
         outlasts = (other.exit > first.exit) | ((other.exit == first.exit) & (other.event == 0))

@@ -31,7 +31,7 @@ class StackedTraining(pl.LightningModule):
     its module is marked `fixed`.
     """
 
-    takes_precision = True
+    takes_precision = False
 
     def __init__(
         self, stack: nn.Module, minibatches: Sequence[Minibatch], penalty: Callable[[], Tensor], schedule: Schedule

@@ -83,7 +83,7 @@ class TrainerSettings(Options):
 
     def refuse_unhonoured(self, models: Iterable[Any]) -> None:
         """Raise if none of the models can do what a setting asks."""
-        honoured = {name for model in models for name in getattr(model, "trainer_settings", ())}
+        honoured = {name for model in models for name in model.trainer_settings}
         unused = [name for name in ("precision", "logger", "resume") if name not in honoured]
         if "devices" not in honoured and (self.strategy == "ddp" or not self._one_device):
             unused += ["devices", "strategy"]

@@ -138,6 +138,7 @@ class NetworkModel(Model):
         module = StackedTraining(
             trained, minibatches, penalty, Schedule(self.epochs, self.patience, self.learning_rate)
         )
+        module.takes_precision = "precision" in self.trainer_settings
         train(module, self.epochs * len(minibatches), device, "Training networks")
         return module.best_epoch, module.epoch_score.isfinite() & module.best_score.isfinite()
 
