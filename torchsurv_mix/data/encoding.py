@@ -4,6 +4,7 @@ A *value* is on the modelled scale: the number, its log, or a level's position. 
 models see: standardised values, and one centred indicator for each level but the reference.
 """
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
@@ -15,6 +16,7 @@ from torch import Tensor
 
 from ..errors import InputError, unknown
 from .columns import column, known_levels, label, numbers, refuse_rows
+from .measurements import Measurements
 
 MOST_LEVELS = 500
 
@@ -72,16 +74,20 @@ class Predictor:
 
 @dataclass(frozen=True)
 class Profiles:
-    """What a model is asked about: features `x` [profiles, features] and a stratum for each."""
+    """What a model is asked about: features `x` [profiles, features] and a stratum for each.
+
+    The features that `history` measures follow it. Without one, a profile is held constant.
+    """
 
     x: Tensor
     stratum: Tensor
+    history: Measurements | None = None
 
     def __len__(self) -> int:
         return len(self.stratum)
 
     def __getitem__(self, index: slice | Tensor) -> "Profiles":
-        return Profiles(self.x[index], self.stratum[index])
+        return Profiles(self.x[index], self.stratum[index], self.history and self.history[index])
 
     @property
     def strata(self) -> tuple[Tensor, Tensor | slice]:
@@ -135,11 +141,11 @@ class Encoding:
             raise unknown("exposure", name, [exposure.name for exposure in self.exposures])
         return index
 
-    def values(self, frame: pd.DataFrame, *, exposures: bool = True) -> np.ndarray:
-        """[rows, predictors], NaN where empty. With `exposures=False` those are zero and not needed."""
+    def values(self, frame: pd.DataFrame, *, exposures: bool = True, skip: Sequence[str] = ()) -> np.ndarray:
+        """[rows, predictors], NaN where empty. Those in `skip`, and exposures unless wanted, are zero and not needed."""
         values = np.zeros((len(frame), len(self.predictors)))
         for index, predictor in enumerate(self.predictors):
-            if exposures or not predictor.exposure:
+            if (exposures or not predictor.exposure) and predictor.name not in skip:
                 values[:, index] = predictor.values(column(frame, predictor.name))
         return values
 

@@ -12,6 +12,7 @@ from ..errors import InputError, listing
 from .cohort import Cohort
 from .design import Design, design_of
 from .encoding import Encoding, Profiles, fit_predictor
+from .measurements import Measurements, just_after
 
 # A resample misses all of this many units about once in a billion draws.
 RARE_UNITS = 30
@@ -24,6 +25,7 @@ class Sample:
     A row is at risk on (entry, exit], or at that instant if the two are equal. `event` is 0 for
     censored and k for the k-th cause. `weight` has mean one. `source` is the row's place in the cohort.
     `x` is NaN where a value is empty, which only a model that keeps such rows will meet.
+    A feature that `history` measures has in `x` its value at the row's entry.
     """
 
     encoding: Encoding
@@ -37,6 +39,7 @@ class Sample:
     subject: Tensor
     unit: Tensor
     source: Tensor
+    history: Measurements | None = None
 
     @classmethod
     def from_cohort(cls, cohort: Cohort, device: torch.device) -> "Sample":
@@ -52,6 +55,7 @@ class Sample:
         order = np.lexsort((fingerprint, -cohort.entry[rows], -cohort.exit[rows], -stratum))
         rows = rows[order]
         design, unit = design_of(cohort, rows, mean_weight)
+        history = cohort.history and Measurements.of(cohort.history, rows, device).encoded(cohort.history, encoding)
         arrays = (
             x[order],
             stratum[order],
@@ -63,14 +67,14 @@ class Sample:
             unit,
             rows,
         )
-        return cls(encoding, design, *(torch.as_tensor(array, device=device) for array in arrays))
+        return cls(encoding, design, *(torch.as_tensor(array, device=device) for array in arrays), history)
 
     def __len__(self) -> int:
         return len(self.exit)
 
     def __getitem__(self, rows: slice | Tensor) -> "Sample":
         every = {field.name: getattr(self, field.name) for field in fields(self)}
-        return Sample(**{name: v[rows] if isinstance(v, Tensor) else v for name, v in every.items()})  # type: ignore[arg-type]
+        return Sample(**{name: v[rows] if isinstance(v, Tensor | Measurements) else v for name, v in every.items()})  # type: ignore[arg-type]
 
     @property
     def device(self) -> torch.device:
@@ -78,7 +82,7 @@ class Sample:
 
     @property
     def profiles(self) -> Profiles:
-        return Profiles(self.x, self.stratum)
+        return Profiles(self.x, self.stratum, self.history)
 
     @property
     def strata(self) -> int:
@@ -87,6 +91,32 @@ class Sample:
     def for_cause(self, code: int) -> "Sample":
         """The same rows, with every other cause as censoring."""
         return replace(self, event=(self.event == code).long())
+
+    @cached_property
+    def followed(self) -> tuple[Tensor, Tensor]:
+        """The row and the position of each measurement that can bear on follow-up."""
+        assert self.history is not None
+        return self.history.followed(self.entry, self.exit)
+
+    def at_measurements(self) -> "Sample":
+        """A row for each measurement, with its features: the values over which knots and quantiles are taken."""
+        if self.history is None:
+            return self
+        rows, places = self.followed
+        repeated = replace(self, history=None)[rows]
+        repeated.x[:, self.history.features] = self.history.decoded(places)
+        return repeated
+
+    def known_at(self, time: float) -> "Sample":
+        """The same rows, whose histories stop at `time` or at a later first entry, so that forecasts are honest."""
+        if self.history is None:
+            return self
+        until = torch.full_like(self.history.known, torch.inf).scatter_reduce_(
+            0, self.history.owner, self.entry, "amin"
+        )
+        return replace(
+            self, history=replace(self.history, until=just_after(until.nan_to_num_(posinf=0).clamp_(min=time)))
+        )
 
     def reduce(self, values: Tensor, groups: Tensor, how: str) -> Tensor:
         """The 'amin' or 'amax' of `values` in each group."""
@@ -145,17 +175,42 @@ def _observed(codes: np.ndarray, levels: list[str]) -> tuple[np.ndarray, list[st
     return (present.cumsum() - 1)[codes], [level for level, kept in zip(levels, present, strict=True) if kept]
 
 
+def _measured(cohort: Cohort, rows: np.ndarray) -> dict[str, tuple[np.ndarray, np.ndarray, list[str]]]:
+    """For each column of the history: its value at each row's entry, its values during follow-up, and its levels."""
+    if (history := cohort.history) is None:
+        return {}
+    own, columns = Measurements.of(history, rows, torch.device("cpu")), {}
+    entry, exit_ = torch.from_numpy(cohort.entry[rows]), torch.from_numpy(cohort.exit[rows])
+    at_entry, followed = (history.values[at.numpy()] for at in (own.standing(entry), own.followed(entry, exit_)[1]))
+    if not len(followed):
+        raise InputError(
+            f"Every time in {cohort.roles.history_time!r} is after its subject's follow-up. Put both on one scale."
+        )
+    for name, first, every in zip(history.names, at_entry.T, followed.T, strict=True):
+        levels = history.levels.get(name, [])
+        if levels:
+            first = np.searchsorted(np.unique(every), first).clip(max=len(np.unique(every)) - 1)
+            every, levels = _observed(every.astype(np.int64), levels)
+        columns[name] = first, every, levels
+    return columns
+
+
 def _encode(cohort: Cohort, rows: np.ndarray) -> tuple[Encoding, np.ndarray, np.ndarray]:
     roles, predictors, log = cohort.roles, [], set(cohort.roles.log)
     values = np.empty((len(rows), len(roles.predictors)), order="F")
+    measured = _measured(cohort, rows)
     for index, name in enumerate(roles.predictors):
+        exposure = index < len(roles.exposures)
+        if name in measured:
+            values[:, index], followed, levels = measured[name]
+            predictors.append(fit_predictor(name, followed, levels, exposure, name in log))
+            continue
         values[:, index], levels = cohort.values[rows, index], cohort.levels.get(name, [])
         known = ~np.isnan(values[:, index])
         if not known.any():
             raise InputError(f"Column {name!r} is empty in the analysed rows. Leave it out.")
         if levels:
             values[known, index], levels = _observed(values[known, index].astype(np.int64), levels)
-        exposure = index < len(roles.exposures)
         predictors.append(fit_predictor(name, values[known, index], levels, exposure, name in log))
     stratum, strata = _observed(cohort.stratum[rows], cohort.levels[""])
     return Encoding(predictors, roles.strata, strata), values, stratum

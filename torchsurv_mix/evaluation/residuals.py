@@ -92,6 +92,11 @@ class Residuals:
 
     def _features(self) -> Tensor:
         x = self.sample.x
+        if self.sample.history is not None:
+            raise InputError(
+                "Schoenfeld residuals and their test need one value of each column for each row, not a history. "
+                "Let an effect change with 'time_varying' or form='general', and compare the fits."
+            )
         if x.shape[1] > MOST_FEATURES:
             raise InputError(f"Schoenfeld residuals take at most {MOST_FEATURES} terms, not {x.shape[1]:,}.")
         return x.nan_to_num()  # A gap that the model accepts counts as the mean.

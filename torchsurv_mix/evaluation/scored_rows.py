@@ -11,6 +11,7 @@ from ..data.encoding import Encoding
 from ..data.sample import Sample
 from ..errors import InputError, listing, unknown, warn
 from ..inference.analysis import Analysis
+from ..inference.histories import measured_columns, measurements
 from ..inference.reference import Reference
 
 
@@ -27,7 +28,7 @@ def outcomes(cohort: Cohort, device: torch.device) -> Sample:
     roles = replace(cohort.roles, exposures=["the row's number"], covariates=[], log=[], categorical=[], causes=None)
     # A sample needs a predictor that varies.
     numbers, events = np.arange(len(cohort), dtype=np.float64)[:, None], cohort.event.clip(max=1)
-    bare = replace(cohort, roles=roles, values=numbers, event=events, causes=["any"])
+    bare = replace(cohort, roles=roles, values=numbers, event=events, causes=["any"], history=None)
     sample = Sample.from_cohort(bare, device)
     return replace(sample, event=torch.as_tensor(cohort.event, device=device)[sample.source])
 
@@ -37,7 +38,11 @@ def time_frame(sample: Sample) -> Reference:
     column = replace(sample.encoding.predictors[0], levels=[], centre=[0.0], two_valued=False)
     present, stratum = sample.stratum.unique(return_inverse=True) if sample.strata > 1 else ([0], sample.stratum)
     times = replace(
-        sample, encoding=replace(sample.encoding, predictors=[column]), x=sample.exit[:, None], stratum=stratum
+        sample,
+        encoding=replace(sample.encoding, predictors=[column]),
+        x=sample.exit[:, None],
+        stratum=stratum,
+        history=None,
     )
     frame = Reference.of(times, times.x[times.first_rows].cpu().numpy())
     # A stratum without rows sets no limit.
@@ -58,6 +63,7 @@ def scored_rows(analysis: Analysis, cohort: Cohort | None) -> Sample:
             raise InputError("A checkpoint holds no subject's row. Pass the cohort.")
         return analysis.weights.sample
     check_cohort(cohort)
+    _check_history(analysis, cohort)
     encoding = analysis.encoding
     if cohort.roles.strata != encoding.strata_column:
         raise InputError(f"The fit has strata={encoding.strata_column!r}, and the cohort must too.")
@@ -76,7 +82,20 @@ def scored_rows(analysis: Analysis, cohort: Cohort | None) -> Sample:
     )
     sample = outcomes(within, analysis.device)
     profiles = encoding.profiles(values, stratum, analysis.device)[sample.source]
-    return replace(sample, encoding=encoding, x=profiles.x, stratum=profiles.stratum)
+    history = cohort.history and measurements(analysis, cohort.history, sample.source.cpu().numpy())
+    return replace(sample, encoding=encoding, x=profiles.x, stratum=profiles.stratum, history=history)
+
+
+def _check_history(analysis: Analysis, cohort: Cohort) -> None:
+    if (history := cohort.history) is None:
+        return
+    followed = measured_columns(analysis)
+    for name in history.names:
+        if name not in followed:
+            raise InputError(f"The cohort has {name!r} in its history, and the fit does not follow it over time.")
+        known = analysis.encoding.predictors[analysis.encoding.positions[name]].levels
+        if unseen := [level for level in history.levels.get(name, []) if level not in known]:
+            raise InputError(f"Column {name!r} has the unseen level {unseen[0]!r}. The fit knows {listing(known)}.")
 
 
 def _renumbered(cohort: Cohort, codes: np.ndarray, levels: list[str], known: list[str], name: str) -> np.ndarray:

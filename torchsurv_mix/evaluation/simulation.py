@@ -10,6 +10,7 @@ import pandas as pd
 from ..data.cohort import Cohort
 from ..errors import unknown, whole_number
 from ..options import Number, Options, Whole, option
+from .history_simulation import HISTORY_SCENARIOS, simulate_histories
 
 HORIZON = 5.0
 LONGEST_FOLLOW_UP = 2 * HORIZON
@@ -108,12 +109,18 @@ class Simulation:
         return f"Simulation({len(self.frame):,} subjects, {self.frame['event'].sum():,} events, {self.scenario})"
 
 
-def simulate(scenario: str = "nonlinear", seed: int = 0, **options: Any) -> Simulation:
-    """Simulate a named scenario. Further keywords change its options, which `Scenario` lists."""
-    if scenario not in SCENARIOS:
-        raise unknown("scenario", scenario, SCENARIOS)
-    chosen = Scenario.configured("the simulation", SCENARIOS[scenario] | options)
+def simulate(scenario: str = "nonlinear", seed: int = 0, **options: Any) -> Any:
+    """Simulate a named scenario. Further keywords change its options, which `Scenario` lists.
+
+    The scenarios 'wce', 'dlnm', 'general' and 'lagged_mixture' have histories. They give a `HistorySimulation` in
+    place of a `Simulation`, and take the options of `HistoryScenario`.
+    """
+    if scenario not in SCENARIOS | HISTORY_SCENARIOS:
+        raise unknown("scenario", scenario, SCENARIOS | HISTORY_SCENARIOS)
     truth, rng = np.random.default_rng([whole_number("seed", seed, 0, 2**63 - 1), *scenario.encode()]).spawn(2)
+    if scenario in HISTORY_SCENARIOS:
+        return simulate_histories(scenario, rng, options)
+    chosen = Scenario.configured("the simulation", SCENARIOS[scenario] | options)
     blank = Simulation(chosen, pd.DataFrame(), *_effects(chosen, truth))
     count = chosen.subjects
     latent, confounder = _latent_exposures(chosen, rng), rng.standard_normal(count)

@@ -1,12 +1,14 @@
 """The subjects over whose covariates an estimand is averaged, and the averaging itself."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from ..data.encoding import Profiles
+from ..data.measurements import Measurements
+from ..errors import InputError
 from ..likelihoods.risk_sets import sum_by
 from ..runtime import chunk_size, chunks, progress
 from .measures import Measure
@@ -74,8 +76,11 @@ class Population:
         members = order[sizes.cumsum(0) - (sizes + 1) // 2]
         return self.merged(members, in_order[order.argsort()], len(members), draws)
 
-    def average(self, measure: Measure, settings: Tensor, draws: int) -> Tensor:
-        """[draws, settings]: the mean of `measure` at its one time, with the exposures' features at each setting."""
+    def average(self, measure: Measure, settings: Tensor, draws: int, history: Measurements | None = None) -> Tensor:
+        """[draws, settings]: the mean of `measure` at its one time, with the exposures' features at each setting.
+
+        A setting is held constant, but for the features that it has in `history`.
+        """
         device, count = settings.device, len(self.profiles)
         means = settings.new_zeros(draws, len(settings))
         # Few draws at a time if there are many subjects, so that their weights stay small.
@@ -87,9 +92,8 @@ class Population:
             for rows in chunks(count, size):
                 members = self.profiles[rows]
                 for some in chunks(len(settings), max(1, size // len(members))):
-                    values = measure(_with(settings[some], members), chunk).reshape(
-                        -1, some.stop - some.start, len(members)
-                    )
+                    profiles = _with(settings[some], members, history and history[some])
+                    values = measure(profiles, chunk).reshape(-1, some.stop - some.start, len(members))
                     means[chunk, some] += (values * weights[:, None, rows]).sum(-1)
         return means
 
@@ -99,8 +103,15 @@ def block_size(measure: Measure, draws: int, device: torch.device) -> int:
     return chunk_size(draws * (measure.width + measure.hazards.width), device, cpu_scale=8)
 
 
-def _with(settings: Tensor, members: Profiles) -> Profiles:
+def _with(settings: Tensor, members: Profiles, history: Measurements | None = None) -> Profiles:
     """Every member under each setting of the exposures' features, setting by setting."""
+    if members.history is not None and not settings.shape[1]:
+        raise InputError(
+            "This average keeps subjects' own exposures, and their histories are unknown after follow-up ends. "
+            "Compare whole histories with history_survival_difference(), or pass population=frame of constant values."
+        )
+    if history is not None:
+        history = replace(history, owner=history.owner.repeat_interleave(len(members)))
     x = members.x.repeat(len(settings), 1, 1)
     x[..., : settings.shape[1]] = settings[:, None]
-    return Profiles(x.flatten(0, 1), members.stratum.repeat(len(settings)))
+    return Profiles(x.flatten(0, 1), members.stratum.repeat(len(settings)), history)

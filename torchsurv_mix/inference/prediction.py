@@ -1,5 +1,6 @@
 """Predictions for new rows, in bounded memory."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from ..data.outcome import check_subject_rows, follow_up
 from ..errors import InputError, warn
 from ..runtime import chunks, progress
 from .analysis import Analysis, as_times
+from .histories import histories_of, history_hazards, measurements
 from .intervals import check_level, summarise, widen_to_monotone
 from .measures import Hazard, Incidence, Measure, Survival, survival_from
 from .population import block_size
@@ -19,10 +21,17 @@ from .population import block_size
 MOST_LINES = 200_000_000
 
 
-def _prepare(analysis: Analysis, frame: pd.DataFrame, measure: Measure) -> tuple[Profiles, np.ndarray, np.ndarray]:
+def _prepare(
+    analysis: Analysis, frame: pd.DataFrame, measure: Measure, table: pd.DataFrame | None = None
+) -> tuple[Profiles, np.ndarray, np.ndarray]:
     """The complete rows' profiles, their positions, and every row's extrapolation flag."""
-    encoding = analysis.encoding
-    values, stratum = encoding.values(frame), encoding.stratum(frame)
+    encoding, history = analysis.encoding, None
+    if table is not None:
+        history_hazards(analysis)  # A fit without a history may have no id.
+        history = histories_of(analysis, column(frame, str(analysis.roles.id)), table)
+    values, stratum = encoding.values(frame, skip=history.names if history else ()), encoding.stratum(frame)
+    if history is not None:
+        values[np.logical_or.reduce(list(history.left_out.values()))] = np.nan
     if len(frame) * len(measure.times) > MOST_LINES:
         raise InputError(f"Rows times 'times' is past the limit of {MOST_LINES:,} lines. Predict in parts.")
     complete = np.flatnonzero(analysis.usable(values, stratum))
@@ -35,7 +44,24 @@ def _prepare(analysis: Analysis, frame: pd.DataFrame, measure: Measure) -> tuple
     profiles = encoding.profiles(values[complete], stratum[complete], analysis.device)
     flags = np.zeros(len(frame), dtype=bool)
     flags[complete] = analysis.reference.extrapolated(profiles.x.cpu().numpy())
+    if history is not None and len(complete):
+        profiles = replace(profiles, history=measurements(analysis, history, complete))
+        flags[complete] = _check_histories(analysis, profiles, measure)
     return profiles, complete, flags
+
+
+def _check_histories(analysis: Analysis, profiles: Profiles, measure: Measure) -> np.ndarray:
+    """Warn of histories that begin late, and flag those with a measurement far outside the data."""
+    history = profiles.history
+    assert history is not None
+    begin = measure.times.min() if isinstance(measure, Hazard) else measure.times.new_tensor(measure.start)
+    if late := int((~history.are_known(begin[None])).sum()):
+        warn(f"{late:,} histories begin after time {begin:g}. Until they do, those subjects count as average.")
+    end = measure.times.max().expand(len(profiles))
+    rows, places = history.followed(torch.zeros_like(end), end)
+    x = profiles.x[rows]
+    x[:, history.features] = history.decoded(places)
+    return np.bincount(rows.cpu().numpy(), analysis.reference.extrapolated(x.cpu().numpy()), len(profiles)) > 0
 
 
 def _table(
@@ -62,11 +88,12 @@ def predict(
     start: float | None,
     cause: object,
     level: float,
+    history: pd.DataFrame | None = None,
 ) -> pd.DataFrame:
     """One line for each row and time, in the order given. An incomplete row's estimates are empty."""
     check_level(level)
     measure = analysis.measure(kind, as_times(times, "times"), start, cause)
-    profiles, complete, flags = _prepare(analysis, frame, measure)
+    profiles, complete, flags = _prepare(analysis, frame, measure, history)
     if len(complete) < len(frame):
         warn(f"{len(frame) - len(complete):,} incomplete rows have empty predictions.")
     limits = np.full((3, len(frame), len(measure.times)), np.nan)
@@ -84,6 +111,8 @@ def predict_paths(
     roles = analysis.roles
     if not (roles.id and roles.entry):
         raise InputError("Paths need a fit whose cohort named 'id' and 'entry'.")
+    if roles.history_time:
+        raise InputError("This fit follows histories. Give the changing values in 'history', not as 'paths'.")
     measure = analysis.measure(Survival, as_times(times, "times"), start)
     profiles, complete, flags = _prepare(analysis, frame, measure)
     ids = column(frame, roles.id)

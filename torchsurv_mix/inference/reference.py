@@ -1,6 +1,6 @@
 """What a fit remembers of its cohort, so that it can frame questions without the rows."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from numbers import Real
 from typing import Any
 
@@ -21,6 +21,7 @@ RANGE_MARGIN = 0.1
 ROWS_FOR_EACH_WHITENED = 8
 ALWAYS_WHITENED = 8
 MOST_WHITENED = 1000
+UNSAVED = ("subjects", "measured")
 
 
 @dataclass
@@ -28,7 +29,8 @@ class Reference:
     """Exposures are values on the modelled scale; `features` and `whitening` describe their features.
 
     `grid` is [STORED_LEVELS, exposures]. `centre` holds medians or modes, and `ends` a two-valued exposure's
-    two values. `subjects` (values, then weights) allows any quantile, and is never saved.
+    two values. `subjects` (values, then weights) allows any quantile, and is never saved. Nor is `measured`,
+    which takes its place for the exposures that have a history: their quantiles are over the measurements.
     """
 
     grid: np.ndarray
@@ -41,6 +43,7 @@ class Reference:
     time: float
     start: float
     subjects: tuple[np.ndarray, np.ndarray | None] | None = None
+    measured: dict[int, tuple[np.ndarray, np.ndarray | None]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, sample: Sample, values: np.ndarray) -> "Reference":
@@ -52,20 +55,22 @@ class Reference:
             raise InputError(
                 f"Exposure {encoding.exposures[empty.argmax()].name!r} is empty in every subject's first row."
             )
-        grid = np.stack([quantiles(column, weights, STORED_LEVELS) for column in values.T], 1)
+        every = sample.at_measurements()
+        measured = _measured_exposures(sample, every)
+        columns = [measured.get(index, (column, weights)) for index, column in enumerate(values.T)]
+        grid = np.stack([quantiles(*column, STORED_LEVELS) for column in columns], 1)
         centre, ends = grid[len(grid) // 2].copy(), np.zeros((2, values.shape[1]))
         for index, exposure in enumerate(encoding.exposures):
             if not exposure.continuous:
-                distinct, codes = np.unique(values[:, index], return_inverse=True)
-                centre[index] = distinct[(np.bincount(codes, weights) * ~np.isnan(distinct)).argmax()]
-                ends[:, index] = (0, 1) if exposure.levels else _two_values(sample, index)
+                distinct, codes = np.unique(columns[index][0], return_inverse=True)
+                centre[index] = distinct[(np.bincount(codes, columns[index][1]) * ~np.isnan(distinct)).argmax()]
+                ends[:, index] = (0, 1) if exposure.levels else _two_values(every, index)
         first_entry, last_exit = (times.cpu().numpy() for times in sample.follow_up)
         exits = sample.reduce(sample.exit, sample.subject, "amax")[sample.subject[first]].cpu().numpy()
         time = min(quantiles(exits, weights, np.array(0.8)), last_exit.min())
         start = max(quantiles(sample.entry[first].cpu().numpy(), weights, np.array(0.5)), first_entry.max())
-        return cls(
-            grid, centre, ends, *_support(sample), first_entry, last_exit, float(time), float(start), (values, weights)
-        )
+        times = first_entry, last_exit, float(time), float(start)
+        return cls(grid, centre, ends, *_support(every), *times, (values, weights), measured)
 
     def quantile(self, level: Any, name: str = "quantile") -> np.ndarray:
         """Every exposure's value at one quantile."""
@@ -80,7 +85,8 @@ class Reference:
                 "Ask for one of those, or give values in the columns' own units."
             )
         values, weights = self.subjects
-        return np.array([quantiles(column, weights, np.array(level)) for column in values.T])
+        columns = (self.measured.get(index, (column, weights)) for index, column in enumerate(values.T))
+        return np.array([quantiles(*column, np.array(level)) for column in columns])
 
     def extrapolated(self, x: np.ndarray) -> np.ndarray:
         """Whether the exposures' features lie far outside the data, singly or in combination."""
@@ -114,7 +120,7 @@ class Reference:
             )
 
     def to_record(self) -> dict[str, Any]:
-        state = {item.name: getattr(self, item.name) for item in fields(self) if item.name != "subjects"}
+        state = {item.name: getattr(self, item.name) for item in fields(self) if item.name not in UNSAVED}
         return {name: torch.from_numpy(v.copy()) if isinstance(v, np.ndarray) else v for name, v in state.items()}
 
     @classmethod
@@ -134,6 +140,26 @@ def first_row_exposures(cohort: Cohort, sample: Sample) -> np.ndarray:
             known = ~np.isnan(values[:, index])
             values[known, index] = renumbered[values[known, index].astype(np.int64)]
     return values
+
+
+def _measured_exposures(sample: Sample, every: Sample) -> dict[int, tuple[np.ndarray, np.ndarray | None]]:
+    """The values and weights of the exposures that have a history. `every` has a row for each measurement."""
+    history, encoding, measured = sample.history, sample.encoding, {}
+    weights = every.weight.cpu().numpy() if sample.design.weighted else None
+    for index, exposure in enumerate(encoding.exposures):
+        first = encoding.first_features[index]
+        if history is None or first not in history.features:
+            continue
+        if exposure.levels:
+            values = (every.x[:, first : first + len(exposure.centre)].cpu().numpy() > 0) @ np.arange(
+                1.0, len(exposure.levels)
+            )
+        else:
+            values = (
+                history.values[sample.followed[1], int(history.coding[0, history.features.index(first)])].cpu().numpy()
+            )
+        measured[index] = values, weights
+    return measured
 
 
 def _two_values(sample: Sample, index: int) -> tuple[float, float]:

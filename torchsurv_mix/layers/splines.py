@@ -122,8 +122,14 @@ class TensorBasis(Basis):
 
     @property
     def penalties(self) -> Tensor:
-        first, second = self.first.penalties, self.second.penalties
-        return torch.cat([first.repeat_interleave(second.shape[1], 1), second.repeat(1, first.shape[1])])
+        return tensor_penalties(self.first.penalties, self.second.penalties)
+
+
+def tensor_penalties(first: Tensor, *others: Tensor) -> Tensor:
+    """The margins' penalties on their products' columns, in which the last margin runs fastest."""
+    for second in others:
+        first = torch.cat([first.repeat_interleave(second.shape[1], 1), second.repeat(1, first.shape[1])])
+    return first
 
 
 class AdditiveBasis(Basis):

@@ -11,6 +11,10 @@ from ..runtime import chunk_size, chunks
 LEAST_SHARE_OF_CRUDE_HAZARD = 1e-3
 
 
+def _shares(edges: Tensor, rows: Sample) -> Tensor:
+    return time_in_bins(edges, rows.entry, rows.exit).div_(edges.diff())
+
+
 class GridLikelihood:
     """log dH_k - sum_b s_b dH_b, for a row that spends the share s_b of bin b at risk and has its event in bin k.
 
@@ -25,16 +29,19 @@ class GridLikelihood:
         if enough < len(self.edges) - 1:
             self.edges = bin_edges(sample, enough)
         size = chunk_size(len(self.edges), sample.device, cpu_scale=4)
-        at_risk = sum(sample.weight[rows] @ self._shares(sample[rows]) for rows in chunks(len(sample), size))
+        at_risk = sum(sample.weight[rows] @ _shares(self.edges, sample[rows]) for rows in chunks(len(sample), size))
         counts = torch.bincount(exit_bin(self.edges, sample), sample.weight * events, len(self.edges) - 1)
         self.floor = LEAST_SHARE_OF_CRUDE_HAZARD * (counts / (at_risk + counts)).nan_to_num_()
 
-    def _shares(self, rows: Sample) -> Tensor:
-        return time_in_bins(self.edges, rows.entry, rows.exit).div_(self.edges.diff())
+    def __call__(self, rows: Sample, cumulative: Tensor, knots: Tensor | None = None) -> Tensor:
+        """Each row's log likelihood, from its cumulative hazards at the edges, [rows, edges, causes].
 
-    def __call__(self, rows: Sample, cumulative: Tensor) -> Tensor:
-        """Each row's log likelihood, from its cumulative hazards at the edges, [rows, edges, causes]."""
+        Given at a model's own `knots` instead, they are taken as they are within each bin, and not as its mean.
+        """
         rise, last = cumulative.diff(dim=1), exit_bin(self.edges, rows)
-        own = rise[torch.arange(len(rows), device=rows.device), last, (rows.event - 1).clamp_(min=0)]
+        place = last if knots is None else exit_bin(knots, rows)
+        own = rise[torch.arange(len(rows), device=rows.device), place, (rows.event - 1).clamp_(min=0)]
+        if knots is not None:
+            own = own * self.edges.diff()[last] / knots.diff()[place]
         own = torch.where(rows.event > 0, own.maximum(self.floor[last]).log_(), 0.0)
-        return own - (rise.sum(-1) * self._shares(rows)).sum(1)
+        return own - (rise.sum(-1) * _shares(self.edges if knots is None else knots, rows)).sum(1)

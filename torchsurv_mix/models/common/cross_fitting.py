@@ -41,6 +41,7 @@ def cross_fit(
 ) -> tuple[list[Forecaster], list[str]]:
     """A forecaster for each fold, and the fits' warnings. `draws` applies where the estimate is their mean."""
     sample, fold = folds.sample, folds.folds()
+    model.check_history(sample)
     held_out = {number: (fold == number).nonzero()[:, 0] for number in fold.unique().tolist()}
     if _batches_without_leak(model, sample):
         hazards, _, warnings = _fit(model, folds, causes)
@@ -81,7 +82,8 @@ def _training_sample(rows: Sample) -> tuple[Sample, Tensor | None]:
     """Some rows as a sample of their own, and the features that they keep if they lack a level."""
     units, unit = rows.unit.unique(return_inverse=True)
     design, scale = rows.design, float(rows.weight.mean())
-    encoding, features = _observed_levels(rows)
+    encoding, features = _observed_levels(rows.at_measurements())
+    history = rows.history and replace(rows.history, until=None)
     sample = replace(
         rows,
         encoding=encoding,
@@ -92,6 +94,7 @@ def _training_sample(rows: Sample) -> tuple[Sample, Tensor | None]:
         weight=rows.weight / scale,
         subject=rows.subject.unique(return_inverse=True)[1],
         unit=unit,
+        history=history if history is None or features is None else history.keeping(features.tolist()),
     )
     return sample, features
 

@@ -1,7 +1,7 @@
 """A fit's point predictions for the rows that it is scored on."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -40,7 +40,8 @@ class Forecaster:
     def mean(self, ask: Callable[[Profiles, slice], Tensor], profiles: Profiles, width: int) -> Tensor:
         """[profiles, ...]: the mean over the draws of `ask`, which evaluates the hazards at `width` times."""
         if self.features is not None:
-            profiles = Profiles(profiles.x[:, self.features], profiles.stratum)
+            history = profiles.history and profiles.history.keeping(self.features.tolist())
+            profiles = Profiles(profiles.x[:, self.features], profiles.stratum, history)
         counts = [draws.stop - draws.start for draws in self.draws]
         size = chunk_size(max(counts) * (width + self.hazards.width), profiles.x.device, cpu_scale=8)
         parts = chunks(len(profiles), max(size, 8))
@@ -83,7 +84,13 @@ def by_rows(forecasters: Sequence[Forecaster], sample: Sample, work: Callable[[F
 
 
 def log_likelihoods(forecasters: Sequence[Forecaster], sample: Sample, likelihood: GridLikelihood) -> Tensor:
-    """Each row's log likelihood."""
+    """Each row's log likelihood. A history counts as it unfolds, and only up to the row's exit."""
+    if sample.history is not None:
+
+        def unfolding(fit: Forecaster, rows: Sample) -> Tensor:
+            return likelihood(rows, fit.cumulative_hazard(rows.profiles, fit.hazards.knots), fit.hazards.knots)
+
+        return by_rows(forecasters, replace(sample, history=replace(sample.history, until=None)), unfolding)
     return by_rows(
         forecasters, sample, lambda fit, rows: likelihood(rows, fit.cumulative_hazard(rows.profiles, likelihood.edges))
     )

@@ -1,0 +1,17 @@
+from . import Case
+
+CHANGES = {
+    "smooth": ["age"],
+    "pairs": [["a", "b"]],
+    "time_varying": ["a"],
+    "random_effect": True,
+    "knots": 3,
+    "pair_knots": 3,
+    "time_knots": 3,
+    "baseline_knots": 4,
+    "bins": 6,
+    "ties": "recorded",
+}
+NEEDS = {"pair_knots": {"pairs": [["a", "b"]]}, "time_knots": {"time_varying": ["a"]}}
+
+CASE = Case({"draws": 40}, CHANGES, binned=True, needs=NEEDS)

@@ -1,0 +1,144 @@
+"""Histories on the device, and their values at the times that a model asks for."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+if TYPE_CHECKING:
+    from .encoding import Encoding
+    from .history import History
+
+# Summaries of more measurements than this are taken on an even sample of them.
+SUMMARISED = 250_000
+ROUNDING = 1e-10
+
+
+def just_after(times: Tensor) -> Tensor:
+    """So that a measurement counts at a time that differs from its own only by rounding error."""
+    return times + ROUNDING * times.abs().max()
+
+
+@dataclass(frozen=True)
+class Measurements:
+    """A `History`'s arrays, with an `owner` for each profile. Indexing copies nothing else.
+
+    The model's features at the positions `features` are measured. `coding` has a column for each of them: its column
+    of `values`, the level that it indicates or else zero, its centre and its scale. If `until` is given, a subject's
+    later measurements are hidden.
+    """
+
+    bounds: Tensor
+    times: Tensor
+    values: Tensor
+    known: Tensor
+    owner: Tensor
+    features: list[int]
+    coding: Tensor
+    until: Tensor | None = None
+
+    @classmethod
+    def of(cls, history: "History", rows: np.ndarray, device: torch.device) -> "Measurements":
+        """The histories of some rows, with no features until they are `encoded`."""
+        arrays = history.bounds, history.times, history.values, history.known, history.owner[rows]
+        bounds, times, values, known, owner = (torch.as_tensor(array, device=device) for array in arrays)
+        return cls(bounds, times, values, known, owner, [], values.new_zeros(4, 0))
+
+    @classmethod
+    def of_features(cls, times: Tensor, values: Tensor, features: list[int], each: int) -> "Measurements":
+        """Made-up histories of `each` measurements, whose values are features already and are known from the start."""
+        bounds = torch.arange(0, len(times) + 1, each, device=times.device)
+        coding = times.new_tensor([[column, 0, 0, 1] for column in range(len(features))]).T
+        known = times.new_full((len(bounds) - 1,), -torch.inf)
+        return cls(bounds, times, values, known, bounds[:-1] // each, features, coding)
+
+    def encoded(self, history: "History", encoding: "Encoding") -> "Measurements":
+        features, coding = [], []
+        for column, name in enumerate(history.names):
+            place = encoding.positions[name]
+            predictor = encoding.predictors[place]
+            for index, centre in enumerate(predictor.centre):
+                level = predictor.levels[index + 1] if predictor.levels else None
+                # A level that this history lacks gets a code that no value has.
+                code = 0 if level is None else [*history.levels[name], level].index(level) + 1
+                features.append(encoding.first_features[place] + index)
+                coding.append([column, code, centre, predictor.scale])
+        return replace(self, features=features, coding=self.times.new_tensor(coding).T)
+
+    def __getitem__(self, index: slice | Tensor) -> "Measurements":
+        return replace(self, owner=self.owner[index])
+
+    def keeping(self, features: list[int]) -> "Measurements":
+        """The same for a model that has only these features."""
+        kept = [index for index, feature in enumerate(self.features) if feature in features]
+        return replace(self, features=[features.index(self.features[i]) for i in kept], coding=self.coding[:, kept])
+
+    def decoded(self, index: Tensor) -> Tensor:
+        """[measurements, measured features]."""
+        column, code, centre, scale = self.coding
+        values = self.values.index_select(0, index)
+        if len(column) != values.shape[1] or code.any():
+            values = values[:, column.long()]
+            values = torch.where(code > 0, (values == code - 1).double(), values)
+        return values.sub_(centre).div_(scale)
+
+    def are_known(self, times: Tensor) -> Tensor:
+        """[profiles, times]: whether every column has been measured by then."""
+        known = self.known if self.until is None else self.known.masked_fill(self.known > self.until, torch.inf)
+        return known[self.owner, None] <= just_after(times)
+
+    def at(self, times: Tensor, step: float = 0.0) -> Tensor:
+        """[profiles, times, measured features]: the latest measurement at each ascending time, or else the first.
+
+        Given a `step`, it is the mean over the step that ends there. Each measurement in it stands for the time since
+        the one before, and the last also for the rest.
+        """
+        subjects, which = self.owner.unique_consecutive(return_inverse=True)
+        first = self.bounds[subjects]
+        counts = self.bounds[subjects + 1] - first
+        line, starts = torch.repeat_interleave(counts), counts.cumsum(0) - counts
+        place = torch.arange(len(line), device=line.device)
+        index = place + (first - starts)[line]
+        when, values = self.times[index], self.decoded(index)
+        slot = torch.searchsorted(just_after(times), when)
+        if self.until is not None:
+            slot.masked_fill_(when > self.until[subjects][line], len(times))
+        cell = line * (len(times) + 1) + slot
+        latest = starts.repeat_interleave(len(times) + 1).scatter_reduce_(0, cell, place, "amax")
+        latest = latest.view(len(subjects), -1).cummax(1).values.flatten()
+        result = values.index_select(0, latest)
+        if step and len(earlier := ((latest[cell] != place) & (slot < len(times))).nonzero()[:, 0]):
+            before = torch.where(earlier > starts[line[earlier]], when[earlier - 1], -torch.inf)
+            share = (when[earlier] - before.maximum(times[slot[earlier]] - step)).clamp_(min=0) / step
+            result.index_add_(0, cell[earlier], share[:, None] * (values[earlier] - result[cell[earlier]]))
+        result = result.view(len(subjects), len(times) + 1, -1)[:, :-1]
+        return result if len(subjects) == len(which) else result[which]
+
+    def _end(self, times: Tensor, *, inclusive: bool) -> Tensor:
+        """The position after each profile's last measurement before its own time, by bisection."""
+        low, high = self.bounds[self.owner], self.bounds[self.owner + 1]
+        for _ in range(int((high - low).max()).bit_length()):
+            middle = (low + high) // 2
+            when = self.times[middle.clamp(max=len(self.times) - 1)]
+            passed = ((when <= times) if inclusive else (when < times)) & (low < high)
+            low, high = torch.where(passed, middle + 1, low), torch.where(passed, high, middle)
+        return low
+
+    def standing(self, times: Tensor) -> Tensor:
+        """The position of each profile's latest measurement at its own time, or else of its first."""
+        return (self._end(times, inclusive=True) - 1).maximum(self.bounds[self.owner])
+
+    def followed(self, entry: Tensor, exit_: Tensor) -> tuple[Tensor, Tensor]:
+        """The row and the position of each measurement that can bear on these rows of follow-up."""
+        earliest = entry.new_full(self.known.shape, torch.inf).scatter_reduce_(0, self.owner, entry, "amin")
+        standing = self.standing(entry)
+        low = torch.where(entry == earliest[self.owner], self.bounds[self.owner], standing)
+        counts = self._end(exit_, inclusive=False).maximum(standing + 1) - low
+        counts *= (self.known[self.owner] < exit_) | (self.known[self.owner] <= entry)
+        stride = max(1, -(-int(counts.sum()) // SUMMARISED))
+        taken = (counts + stride - 1) // stride
+        row = torch.repeat_interleave(taken)
+        turn = torch.arange(len(row), device=row.device) - (taken.cumsum(0) - taken)[row]
+        return row, low[row] + (turn * stride + row % stride) % counts[row]

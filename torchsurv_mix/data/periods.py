@@ -1,0 +1,178 @@
+"""The periods of a piecewise-exponential model, and the grid of exposure times behind them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from math import ceil, floor, log10
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..errors import InputError
+from ..likelihoods.piecewise import LEAST_SHARE, recorded_late
+from .bins import MOST_BINS, bin_edges, exit_bin, time_in_bins
+from .cohort import Cohort
+from .measurements import just_after
+from .sample import Sample
+
+FINE_BINS = 48
+# Measurement times cut the periods while they are this few. Otherwise follow-up is cut into about USUAL_PERIODS.
+MOST_EXACT_PERIODS, USUAL_PERIODS = 400, 100
+STEPS_IN_WINDOW = 10
+MOST_EXPOSURE_TIMES = 2000
+WIDEST_SHARE = 1 / 12
+NEARLY = 1e-6
+
+Bins = int | Sequence[float] | None
+Rule = Callable[[np.ndarray, np.ndarray], Any]
+
+
+def within_cuts(cohort: Cohort, bins: Bins) -> Cohort:
+    """Listed times that begin where follow-up does are all the cuts, so follow-up is censored at the last."""
+    if not isinstance(bins, Sequence) or len(bins) < 2 or not (cohort.entry[cohort.complete] >= bins[0]).all():
+        return cohort
+    end = bins[-1]
+    late = {(cohort.roles.time, "starts after the last of 'bins'"): cohort.entry >= end}
+    return replace(
+        cohort,
+        exit=np.minimum(cohort.exit, end),
+        event=np.where(cohort.exit > end, np.minimum(cohort.event, 0), cohort.event),
+        left_out=cohort.left_out | {reason: mask for reason, mask in late.items() if mask.any()},
+    )
+
+
+@dataclass(frozen=True)
+class Lattice:
+    """The exposure times `anchor` + k `step`."""
+
+    anchor: float
+    step: float
+
+    @classmethod
+    def of(cls, sample: Sample, step: float | None, max_lag: float | None) -> "Lattice":
+        """By default the measurements' own regular grid, or else a round step that follows them closely."""
+        times, span = _measurement_times(sample), float(sample.exit.max() - sample.entry.min())
+        gaps = np.diff(times)
+        gaps = gaps[gaps > NEARLY * span]
+        tried = [gaps.min() / parts for parts in range(1, 13)] if len(gaps) else []
+        own = next((gap for gap in tried if _whole((times - times[0]) / gap)), None)
+        if step is None and own and span / own <= MOST_EXACT_PERIODS:
+            step = own
+        elif step is None:
+            aim = max(min(span / USUAL_PERIODS, (max_lag or span) / STEPS_IN_WINDOW), 2 * span / MOST_BINS)
+            unit = 10.0 ** floor(log10(aim))
+            step = own * ceil(aim / own) if own else unit * max(k for k in (1, 2, 5) if k <= aim / unit + NEARLY)
+        step = float(f"{step:.13g}")
+        return cls(float(times[0]) if own and not _whole(times[:1] / own) else 0.0, step)
+
+    def index(self, times: Tensor) -> Tensor:
+        """The number of the last exposure time at or before each time."""
+        return ((times - self.anchor) / self.step + NEARLY).floor().long()
+
+    def time(self, index: Tensor) -> Tensor:
+        return (self.anchor + self.step * index.double()).round(decimals=12 - floor(log10(self.step)) - 2)
+
+    def exposure_times(self, sample: Sample, edges: Tensor, max_lag: float | None) -> Tensor:
+        """From the cohort's first measurement, or as far back as a window reaches, to the last period's start."""
+        history = sample.history
+        assert history is not None
+        first, last = -int(self.index(2 * self.anchor - history.times[history.bounds[history.owner]].min())), edges[-2]
+        if max_lag is not None:
+            first = max(first, int(self.index(edges[0] - max_lag)))
+        count = max(int(self.index(last)) + 1 - first, 1)
+        if count > MOST_EXPOSURE_TIMES:
+            raise InputError(
+                f"The histories span {count:,} steps of {self.step:g}; the limit is {MOST_EXPOSURE_TIMES:,}. "
+                "Set a longer 'step' or a shorter 'max_lag'."
+            )
+        return self.time(first + torch.arange(count, device=edges.device))
+
+
+def _whole(numbers: np.ndarray) -> bool:
+    return bool((np.abs(numbers - numbers.round()) < NEARLY).all())
+
+
+def _measurement_times(sample: Sample) -> np.ndarray:
+    assert sample.history is not None
+    return np.unique(sample.history.times[sample.followed[1]].cpu().numpy())
+
+
+def period_edges(sample: Sample, bins: Bins, lattice: Lattice | None = None) -> Tensor:
+    """By default periods begin wherever a history may change, and are never so long that the baseline is coarse."""
+    if bins is not None:
+        return bin_edges(sample, bins)
+    if sample.history is None:
+        return torch.cat([bin_edges(sample, None), bin_edges(sample, FINE_BINS)]).unique()
+    ends = torch.stack([sample.entry.min(), sample.exit.max()])
+    cuts = ends.new_tensor(_measurement_times(sample))
+    if lattice or len(cuts) > MOST_EXACT_PERIODS:
+        lattice = lattice or Lattice.of(sample, None, None)
+        first, last = lattice.index(ends).tolist()
+        if last - first > MOST_BINS:
+            raise InputError(f"'step' makes {last - first:,} periods; the limit is {MOST_BINS:,}. Set a longer one.")
+        cuts = lattice.time(torch.arange(first, last + 1, device=sample.device))
+    # A cut that rounding left just short of an exit would put that exit in the next period.
+    exits = sample.exit.unique()
+    nearest = exits[(torch.searchsorted(exits, just_after(cuts), right=True) - 1).clamp_(min=0)]
+    cuts = torch.where(just_after(nearest) >= cuts, nearest.minimum(just_after(cuts)), cuts)
+    edges = torch.cat([ends, cuts[(cuts > ends[0]) & (just_after(cuts) < ends[1])]]).unique()
+    if edges.diff().max() > WIDEST_SHARE * ends.diff():
+        edges = torch.cat([edges, bin_edges(sample, None)]).unique()
+    return edges
+
+
+def lag_window(
+    clock: Tensor, times: Tensor, min_lag: float, max_lag: float | None, rule: Rule | None, name: str = ""
+) -> Tensor:
+    """[periods, exposure times]: which count in each period. Whatever the rule, no later one does."""
+    lag = clock[:, None] - times
+    slack = NEARLY * (float(times[1] - times[0]) if len(times) > 1 else 1.0)
+    window = (lag >= min_lag - slack) & (lag <= (torch.inf if max_lag is None else max_lag + slack))
+    if rule is not None:
+        both = np.meshgrid(clock.cpu().numpy(), times.cpu().numpy(), indexing="ij")
+        try:
+            allowed = np.asarray(rule(*both))
+        except (ValueError, TypeError):
+            allowed = np.vectorize(rule)(*both)  # A rule for single numbers, as with `and`.
+        if allowed.shape != window.shape or not np.isin(allowed, (0, 1)).all():
+            raise InputError("'window' must answer true or false for each follow-up time and exposure time.")
+        window &= torch.as_tensor(allowed.astype(bool), device=window.device)
+    if not window.any():
+        raise InputError(
+            f"The lag window{name and f' of {name!r}'} holds no exposure time. Check 'min_lag', 'max_lag', 'window' "
+            "and 'step', and that the history's times are on the scale of follow-up."
+        )
+    return window
+
+
+class AtRisk:
+    """Rows' time at risk in each period. A subject joins once its history has begun, as one that enters late does.
+
+    `event_period` is each row's, or -1 if it has no event or the event came before then.
+    """
+
+    def __init__(self, sample: Sample, edges: Tensor, ties: str = "recorded") -> None:
+        self.sample, self.edges = sample, edges
+        self.first = torch.zeros_like(sample.event)
+        self.opening = 0
+        if (history := sample.history) is not None:
+            self.first = torch.searchsorted(just_after(edges[:-1]), history.known[history.owner])
+            # Until anyone has been measured, nobody's exposure counts and nobody need wait.
+            self.opening = int(self.first.min())
+        last = exit_bin(edges, sample)
+        counted = (sample.event > 0) & ((last >= self.first) | (last < self.opening))
+        self.event_period = torch.where(counted, last, -1)
+        self.late = recorded_late(sample, edges) if ties == "spread" else torch.zeros_like(sample.exit)
+
+    def time(self, rows: slice | Tensor) -> Tensor:
+        """[rows, periods]."""
+        edges, own = self.edges, self.event_period[rows]
+        time = time_in_bins(edges, self.sample.entry[rows], self.sample.exit[rows])
+        if self.sample.history is not None:
+            period = torch.arange(len(edges) - 1, device=edges.device)
+            time *= (period >= self.first[rows, None]) | (period < self.opening)
+        events = (own >= 0).nonzero()[:, 0]
+        shortened = time[events, own[events]] - self.late[rows][events]
+        time[events, own[events]] = shortened.maximum(LEAST_SHARE * edges.diff()[own[events]])
+        return time

@@ -1,0 +1,107 @@
+"""Histories that users give: those of new subjects, and the two that a contrast compares."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from ..data.columns import column
+from ..data.history import History, read_history
+from ..data.measurements import Measurements
+from ..errors import InputError, listing, unknown
+from ..layers.period_hazards import PeriodHazards, period_hazards
+from .analysis import Analysis, as_times
+from .estimands import Question
+from .measures import Incidence, LogHazard, Survival
+
+DEFAULT_TIMES = 20
+
+
+def history_hazards(analysis: Analysis) -> PeriodHazards:
+    hazards = period_hazards(analysis.hazards)
+    if hazards is None or not analysis.roles.history_time:
+        raise InputError("This needs a fit of 'distributed_lag' or 'pam' to a cohort with a 'history'.")
+    return hazards
+
+
+def measured_columns(analysis: Analysis) -> list[str]:
+    timeline, encoding = history_hazards(analysis).timeline, analysis.encoding
+    owners = sorted({encoding.owners[feature] for feature in (*timeline.lagged, *timeline.concurrent)})
+    return [encoding.predictors[owner].name for owner in owners]
+
+
+def histories_of(analysis: Analysis, ids: pd.Series, table: pd.DataFrame) -> History:
+    """The histories of these subjects in a long table, which may hold others too."""
+    encoding, columns = analysis.encoding, measured_columns(analysis)
+    if not isinstance(table, pd.DataFrame):
+        raise InputError(f"'history' must be a pandas DataFrame, not {type(table).__name__}.")
+    predictors = {name: encoding.predictors[encoding.positions[name]] for name in columns if name in table.columns}
+    if not predictors:
+        raise InputError(f"'history' has none of the columns that the fit follows over time: {listing(columns)}.")
+    levels = {name: predictor.levels for name, predictor in predictors.items()}
+    time = str(analysis.roles.history_time)
+    return read_history(
+        table, ids, time, list(predictors), lambda raw: predictors[str(raw.name)].values(raw), levels, strict=False
+    )
+
+
+def measurements(analysis: Analysis, history: History, rows: np.ndarray) -> Measurements:
+    return Measurements.of(history, rows, analysis.device).encoded(history, analysis.encoding)
+
+
+def _scenario(analysis: Analysis, name: str, given: Any) -> tuple[np.ndarray, Measurements | None]:
+    """A setting of the exposures, and the history of those that change. The first values also stand before them."""
+    encoding, time = analysis.encoding, str(analysis.roles.history_time)
+    if not isinstance(given, Mapping | pd.DataFrame) or not len(given):
+        raise InputError(f"'{name}' must be a table of {time!r} and exposures, or {{exposure: value}}, not {given!r}.")
+    if (id_ := analysis.roles.id) in given and pd.Series(given[id_]).nunique() > 1:
+        raise InputError(f"'{name}' holds several values of {id_!r}. Give one history.")
+    setting, changing, measured = analysis.reference.centre.copy(), {}, measured_columns(analysis)
+    for key in (key for key in given if key not in (time, id_)):
+        index = encoding.exposure_index(key)
+        if np.ndim(given[key]) == 0 or (time not in given and len(given[key]) == 1):
+            setting[index] = encoding.exposures[index].value(np.ravel(given[key])[0])
+        elif key not in measured:
+            raise unknown(f"exposure with a history in '{name}':", key, measured)
+        elif time not in given or np.shape(given[key]) != np.shape(given[time]):
+            raise InputError(f"'{name}' must have {time!r}, with a time for each value of {key!r}.")
+        else:
+            changing[key] = np.asarray(given[key])
+    if not changing:
+        return setting[None], None
+    table = pd.DataFrame({id_: 0, time: np.asarray(given[time]), **changing})
+    history = histories_of(analysis, column(table, str(id_))[:1], table)
+    if not np.isfinite(history.known).all():
+        raise InputError(f"'{name}' has an exposure with no values.")
+    return setting[None], measurements(analysis, replace(history, known=np.array([-np.inf])), np.zeros(1, dtype=int))
+
+
+def history_contrast(question: Question, estimand: str, high: Any, low: Any, times: Any) -> pd.DataFrame:
+    """`high` against `low` at each time: the ratio of hazards, or the difference in survival or incidence."""
+    analysis, reference = question.analysis, question.analysis.reference
+    edges = history_hazards(analysis).knots.cpu().numpy()
+    kind = {"hazard_ratio": LogHazard, "survival_difference": Survival, "incidence_difference": Incidence}[estimand]
+    if times is None:
+        begin = edges[0] if kind is LogHazard else analysis.measure(kind, edges[:1], question.start).start
+        times = edges[(edges > max(begin, reference.first_entry.max())) & (edges <= reference.last_exit.min())]
+        times = times if kind is LogHazard else times[:: -max(1, len(times) // DEFAULT_TIMES)][::-1]
+    asked = as_times(times, "times").tolist()
+    measures = [replace(question, time=time).measure(kind) for time in asked]
+    sides, subjects = [], 0
+    for setting, history in (_scenario(analysis, "high", high), _scenario(analysis, "low", low)):
+        means = [
+            analysis.averaged(measure, setting, question.population, ranking=measures[-1], history=history)
+            for measure in measures
+        ]
+        sides.append(torch.cat([mean for mean, _ in means], 1))
+        subjects = means[0][1]
+    result: dict[str, Any] = analysis.limits(sides[0] - sides[1], question.level)
+    if kind is LogHazard:
+        result = {name: np.exp(values) for name, values in result.items()}
+    else:
+        result["at_high"], result["at_low"] = (analysis.limits(side, question.level)["estimate"] for side in sides)
+    context = question.context(measures[-1], subjects, kind is not Survival) | {"time": asked}
+    return pd.DataFrame({"estimand": estimand, "time": context.pop("time"), **result, **context})

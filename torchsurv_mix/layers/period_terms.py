@@ -1,0 +1,82 @@
+"""Terms of a log hazard that is constant within periods: columns of the features times functions of time."""
+
+import torch
+from torch import Tensor
+
+from ..parts import Part
+from .splines import Basis, SplineBasis, tensor_penalties
+
+EVERY_PERIOD = slice(None)
+Periods = slice | Tensor
+
+
+def grid_basis(places: Tensor, knots: int, *, centred: bool = False) -> tuple[Tensor, Tensor]:
+    """A spline's columns at these distinct places, and its penalties. Two places allow a line, and one a constant."""
+    if len(places) > 2:
+        basis = SplineBasis.of(places[:, None], 0, knots, torch.ones_like(places), centred)
+        return basis(places[:, None]), basis.penalties
+    columns = places.new_tensor([[1.0, -1.0], [1.0, 1.0]])[: len(places), int(centred) : len(places)]
+    return columns, places.new_zeros(0, columns.shape[1])
+
+
+class Block(Part):
+    """Some columns of the design. They are never all held: each method works from a few rows' `inputs`."""
+
+    @property
+    def penalties(self) -> Tensor:
+        """[smoothing parameters, columns]."""
+        raise NotImplementedError
+
+    def effect(self, inputs: Tensor, coefficients: Tensor, periods: Periods) -> Tensor:
+        """[draws, rows, periods], from `coefficients` [draws, columns]."""
+        raise NotImplementedError
+
+    def columns(self, inputs: Tensor, periods: Periods) -> Tensor:
+        """[rows, periods, columns]."""
+        raise NotImplementedError
+
+    def total(self, inputs: Tensor, values: Tensor, periods: Periods) -> Tensor:
+        """[columns]: the sum of `values` [rows, periods] against each column."""
+        raise NotImplementedError
+
+    def row_totals(self, inputs: Tensor, values: Tensor, periods: Periods) -> Tensor:
+        """[rows, columns]: the same for each row."""
+        return (values[:, None] @ self.columns(inputs, periods))[:, 0]
+
+
+class PeriodTerm(Block):
+    """Each column of `basis` times each of `time` [periods, functions], whose penalties are `time_penalties`.
+
+    Its inputs are [rows, 1, columns of the basis] or, where features change, [rows, periods, those].
+    """
+
+    basis: Basis
+    time: Tensor
+    time_penalties: Tensor
+
+    def __init__(self, basis: Basis, time: Tensor, time_penalties: Tensor) -> None:
+        super().__init__(basis=basis, time=time, time_penalties=time_penalties)
+
+    def inputs(self, x: Tensor) -> Tensor:
+        return self.basis(x.flatten(0, 1)).unflatten(0, x.shape[:2])
+
+    @property
+    def penalties(self) -> Tensor:
+        return tensor_penalties(self.basis.penalties, self.time_penalties)
+
+    def effect(self, inputs: Tensor, coefficients: Tensor, periods: Periods) -> Tensor:
+        by_period = coefficients.unflatten(1, (inputs.shape[2], -1)) @ self.time[periods].T
+        return inputs[:, 0] @ by_period if inputs.shape[1] == 1 else torch.einsum("rpq,dqp->drp", inputs, by_period)
+
+    def columns(self, inputs: Tensor, periods: Periods) -> Tensor:
+        return (inputs[..., None] * self.time[periods][:, None]).flatten(2)
+
+    def total(self, inputs: Tensor, values: Tensor, periods: Periods) -> Tensor:
+        if inputs.shape[1] == 1:
+            return (inputs[:, 0].T @ (values @ self.time[periods])).flatten()
+        return ((inputs * values[..., None]).sum(0).T @ self.time[periods]).flatten()
+
+    def row_totals(self, inputs: Tensor, values: Tensor, periods: Periods) -> Tensor:
+        if inputs.shape[1] == 1:
+            return (inputs.mT * (values @ self.time[periods])[:, None]).flatten(1)
+        return super().row_totals(inputs, values, periods)

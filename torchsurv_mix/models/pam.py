@@ -1,0 +1,75 @@
+"""Piecewise-exponential additive model: a smooth baseline, smooth and time-varying terms, and frailties."""
+
+from dataclasses import dataclass
+
+from ..data.cohort import Cohort
+from ..data.draws import WeightMatrix
+from ..data.periods import AtRisk, period_edges, within_cuts
+from ..data.sample import Sample
+from ..errors import InputError
+from ..layers.distributed_lag import LagBasis
+from ..layers.period_hazards import Timeline
+from ..options import OneOf, Whole, count_or_times, option
+from .common.base import Fitted, Model
+from .common.period_design import PeriodDesign
+from .common.period_fit import PeriodFit
+from .common.smooth_terms import SmoothTerms
+from .common.terms import pairs_option, smooth_option, time_varying_option
+
+
+@dataclass
+class Pam(Model):
+    """A column of the history is concurrent: in each period it counts at its latest value when the period starts."""
+
+    kind = "bootstrap"
+    takes_history = True
+
+    smooth: list[str] | None = smooth_option("the continuous exposures")
+    pairs: list[list[str]] | None = pairs_option("none")
+    time_varying: list[str] | None = time_varying_option("none")
+    random_effect: bool = option(False, OneOf(False, True), "a normal random effect on the log hazard for each cluster")
+    knots: int = option(5, Whole(3, 50), "knots of each smooth effect, and along a dose")
+    pair_knots: int = option(5, Whole(3, 15), "knots along each continuous column of a pair")
+    time_knots: int = option(5, Whole(3, 30), "knots along time of an effect that changes with it")
+    baseline_knots: int = option(10, Whole(3, 50), "knots of each stratum's log baseline hazard")
+    bins: int | list[float] | None = option(
+        None, count_or_times, "a number of periods, or their cuts; cuts from the start of follow-up end it at the last"
+    )
+    ties: str = option(
+        "spread", OneOf("spread", "recorded"), "tied events are spread back over their period, or taken as recorded"
+    )
+
+    def __post_init__(self) -> None:
+        if not self.pairs:
+            self.refuse_unused(["pair_knots"], "without 'pairs'")
+        self.refuse_unused_knots()
+
+    def refuse_unused_knots(self) -> None:
+        if not self.time_varying:
+            self.refuse_unused(["time_knots"], "without 'time_varying'")
+        if self.smooth == []:
+            self.refuse_unused(["knots"], "when 'smooth' is empty")
+
+    def prepared(self, cohort: Cohort) -> Cohort:
+        return within_cuts(cohort, self.bins)
+
+    def fit(self, sample: Sample, weights: WeightMatrix) -> Fitted:
+        edges = period_edges(sample, self.bins)
+        timeline = Timeline(edges, sample.history.features if sample.history else [], [], edges[:0], 0.0)
+        at_risk = AtRisk(sample, edges, self.ties)
+        design = self.design(sample.at_measurements(), timeline, self.smooth, {})
+        return PeriodFit.of(design, at_risk, self.random_effect).fitted(weights, at_risk)
+
+    def design(
+        self, every: Sample, timeline: Timeline, smooth: list[str] | None, lags: dict[str, LagBasis]
+    ) -> PeriodDesign:
+        if self.random_effect and not every.design.clustered:
+            raise InputError("'random_effect' needs a cohort with 'cluster', the column whose levels each get one.")
+        if self.time_varying and len(timeline.edges) < 3:
+            raise InputError("'time_varying' needs two or more periods. Raise 'bins'.")
+        terms = SmoothTerms.of(every, smooth, self.pairs, self.knots, self.pair_knots)
+        knots = self.baseline_knots, self.time_knots
+        return PeriodDesign.of(every, timeline, terms, self.time_varying or [], *knots, lags)
+
+
+MODEL = Pam
