@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -45,6 +47,22 @@ def test_a_failed_save_leaves_the_earlier_checkpoint(fit, tmp_path, monkeypatch)
         fit.save(path)
     assert path.read_bytes() == before
     assert list(tmp_path.iterdir()) == [path]
+
+
+KILLED_WHILE_SAVING = """
+import os, sys, torchsurv_mix as tsm
+fit = tsm.load(sys.argv[1])
+fit.warnings.append("changed")
+os.fsync = lambda file: (os.ftruncate(file, 1000), os.kill(os.getpid(), 9))
+fit.save(sys.argv[1])
+"""
+
+
+def test_a_kill_during_a_save_leaves_the_earlier_checkpoint(fit, tmp_path):
+    path = fit.save(tmp_path / "model.ckpt")
+    before = path.read_bytes()
+    assert subprocess.run([sys.executable, "-c", KILLED_WHILE_SAVING, path]).returncode in (-9, 9)
+    assert path.read_bytes() == before
 
 
 def test_damaged_foreign_and_newer_files_are_refused(fit, tmp_path):

@@ -42,4 +42,4 @@ spaces:
     likelihood: choice(logistic, exponential)
   casebase:
     baseline: choice(exponential, gompertz, weibull, spline)
-    predictor: choice(linear, smooth)
+    predictor: choice(linear, elastic_net, boosted_trees, network)

@@ -47,6 +47,49 @@ def test_fit_then_predict_with_ordinary_awkward_names(frame, capsys):
     assert_allclose(pd.read_csv("scored/predictions.csv")[LIMITS], fit.predict_survival(frame, [6, 2])[LIMITS])
 
 
+def test_predict_streams_in_pieces_and_a_late_mistake_leaves_no_file(frame, monkeypatch, capsys):
+    fit, words = tsm.fit(cohort_of(frame), "cox", draws=40), ["predict", "checkpoint=m.ckpt", "data.path=new.csv"]
+    fit.save("m.ckpt")
+    frame.loc[[5, 250], "a"] = np.nan
+    frame.to_csv("new.csv")
+    monkeypatch.setattr("torchsurv_mix.cli.predict.LINES_AT_ONCE", 256)
+    assert main([*words, "times=[6,2]", "out=scored"]) == 0
+    assert capsys.readouterr().err == "Warning: 2 incomplete rows have empty predictions.\n"
+    written = pd.read_csv("scored/predictions.csv")
+    with pytest.warns(tsm.FitWarning):
+        assert_allclose(written[["row", *LIMITS]], fit.predict_survival(frame, [6, 2])[["row", *LIMITS]])
+    assert (written.line == written.row + 2).all()
+    frame.assign(sex=frame.sex.mask(frame.index == 290, "x")).to_csv("new.csv")
+    assert main([*words, "times=6", "out=failed"]) == 2
+    assert "line 292" in capsys.readouterr().err
+    assert not Path("failed").exists()
+
+
+def test_a_study_from_a_spreadsheet_with_limits_subgroups_and_interventions(frame):
+    frame.assign(a=np.exp(frame.a).astype(object).mask(frame.a < -1, "<0.37")).to_excel("cohort.xlsx")
+    words = ["data.path=cohort.xlsx", "data.time=time", "data.event=event", "data.exposures=a", "data.covariates=age"]
+    asked = ["estimands.subgroups={age:[50]}", "estimands.interventions=[{scale:{a:0.8}}, {cap: {a: 2}}]"]
+    assert (
+        main(
+            [
+                "fit",
+                *words,
+                *asked,
+                *QUICK,
+                "data.subset={site:[north,west]}",
+                "imputations=2",
+                "figures=png",
+                "out=run",
+            ]
+        )
+        == 0
+    )
+    assert pd.read_csv("run/interventions.csv").rule.unique().tolist() == ["a times 0.8", "a at most 2"]
+    assert set(pd.read_csv("run/subgroups.csv").group) == {"< 50", ">= 50"}
+    assert pd.read_csv("run/flow.csv").rows.iloc[-1] == (frame.site != "south").sum()
+    assert Path("run/estimands.png").read_bytes().startswith(b"\x89PNG")
+
+
 @pytest.mark.parametrize("example", sorted(set(group_choices("data")) - {"file"}))
 def test_every_example_runs(example):
     assert main(["fit", f"data={example}", *QUICK]) == 0

@@ -17,6 +17,7 @@ from torchsurv_mix import runtime
 from torchsurv_mix.cli.settings import group_choices
 from torchsurv_mix.inference import population
 from torchsurv_mix.models.registry import model_class
+from torchsurv_mix.outputs import Findings, Request
 
 from ..cohorts import LIMITS, age_scale_frame, cohort_of, mixed_frame, split_rows, true_hazard
 from .contract import case_of, quick_fit
@@ -25,6 +26,7 @@ FRAME = mixed_frame()
 NEW = FRAME.head(8)
 TIMES = [1.0, 4.0, 8.0]
 EVERYTHING = {"entry": "entry", "strata": "site", "weights": "weight", "cluster": "family"}
+NOT_EXPORTED = ("bart", "casebase", "forest")
 
 every_model = pytest.mark.parametrize("model", list(tsm.MODELS))
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
@@ -172,6 +174,33 @@ def test_incidences_and_survival_sum_to_one(model):
     else:
         assert_allclose(first + second + fit.predict_survival(NEW, TIMES).estimate, 1, atol=1e-6)
     assert first.mean() > second.mean() > 0
+
+
+@every_model
+def test_imputations_are_pooled_and_saved(model, tmp_path):
+    frame = FRAME.assign(age=FRAME.age.mask(FRAME.index % 10 == 9))
+    fit = quick_fit(cohort_of(frame), model, imputations=2)
+    assert (fit.statistics["subjects"], fit.statistics["imputations"]) == (len(frame), 2)
+    (estimate, lower, upper), pooled = curves(plain_fit(model)).T, curves(fit).T
+    assert np.mean(abs(pooled[0] - estimate)) < 0.3 * np.mean(upper - lower)
+    assert 0.6 < np.mean(pooled[2] - pooled[1]) / np.mean(upper - lower) < 2.5
+    assert fit.intervention(shift={"a": -0.5}).set_index("estimand").estimate["risk_difference"] < 0
+    findings = Findings(fit, Request(exposures=["a"]))
+    assert findings.warnings == fit.warnings
+    assert_allclose(curves(tsm.load(fit.save(tmp_path / "model.ckpt"), "cpu")), pooled.T, atol=1e-6)
+
+
+@every_model
+def test_an_exported_program_gives_the_same_survival(model, tmp_path):
+    fit = plain_fit(model)
+    if model in NOT_EXPORTED:
+        with pytest.raises(tsm.InputError, match="cannot be exported"):
+            fit.export(tmp_path / "survival.pt2")
+        return
+    program = torch.export.load(fit.export(tmp_path / "survival.pt2")).module()
+    table, times = torch.tensor(np.c_[NEW[["a", "b", "age"]], NEW.sex == "m"]), torch.tensor(TIMES).double()
+    assert_allclose(torch.stack(program(table, times), -1).flatten(0, 1), curves(fit), atol=1e-6)
+    assert_allclose(program(table[:1], times[:1])[0][0], curves(fit)[0, :1], atol=1e-6)
 
 
 @every_model

@@ -13,6 +13,7 @@ from .headers import MOST_TITLE_LINES, Wanted
 SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
 PACKAGES = {".xpt": "xport", ".xport": "xport", ".sas7bdat": "sas7bdat", ".dta": "dta", ".sav": "sav", ".zsav": "sav"}
+TRANSPORT_RECORD = 80
 
 
 def read_spreadsheet(path: Path, wanted: Wanted, sheet: str | None) -> Iterator[pd.DataFrame]:
@@ -71,6 +72,9 @@ def read_package_file(path: Path, wanted: Wanted, rows: int | None, encoding: st
     import pyreadstat
 
     read, first = getattr(pyreadstat, f"read_{PACKAGES[path.suffix.lower()]}"), 0
+    # A transport file states no count of rows, but it is made of whole records.
+    if read is pyreadstat.read_xport and path.stat().st_size % TRANSPORT_RECORD:
+        raise InputError(f"{path} is not a SAS transport file, or it is truncated.")
     try:
         header = read(path, metadataonly=True, encoding=encoding)[1].column_names
         own = {name: header[place] for name, place in wanted.places(header).items()}

@@ -1,0 +1,103 @@
+import json
+import os
+import re
+import shutil
+import subprocess
+from html import unescape
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import torchsurv_mix as tsm
+
+from ..cohorts import cohort_of, mixed_frame
+
+NAME, LEVEL = "=1+1 <img src=x> $a$", "@m <b>é</b>"
+BROWSER = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+PROBE = """<script>onload = () => document.body.textContent = JSON.stringify({
+  images: [...document.images].map(image => image.naturalWidth),
+  overflow: document.documentElement.scrollWidth - innerWidth,
+  fetched: performance.getEntriesByType("resource").length,
+  bold: document.querySelectorAll("b").length,
+  links: [...document.links].map(link => !!document.querySelector(link.getAttribute("href"))),
+  text: document.body.innerText,
+})</script>"""
+
+
+@pytest.fixture(scope="module")
+def fit():
+    """a raises the hazard and b lowers it by as much."""
+    frame = mixed_frame(1200)
+    onset = np.random.default_rng(1).exponential(10 * np.exp(0.5 * (frame.b - frame.a)))
+    frame = frame.assign(time=onset.clip(max=12), event=onset < 12, age=frame.age.mask(frame.index < 30))
+    frame = frame.assign(weight=frame.weight.mask(frame.index > 1189), sex=frame.sex.replace("m", LEVEL))
+    cohort = cohort_of(frame.rename(columns={"a": NAME}), exposures=[NAME, "b"], weights="weight", design_strata="site")
+    return tsm.fit(cohort, "cox", draws=100, seed=7, imputations=2, ties="breslow")
+
+
+@pytest.fixture(scope="module")
+def folder(fit, tmp_path_factory):
+    return fit.write(tmp_path_factory.mktemp("results"), subgroups=["sex"], interventions=[{"cap": {NAME: 1}}])
+
+
+def browse(folder, *words):
+    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
+    flags += " disable-sync" + " no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    command = [BROWSER, *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={folder / 'profile'}", *words]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
+
+
+def test_the_report_says_what_was_done(folder):
+    page = unescape((folder / "report.html").read_text(encoding="utf-8"))
+    for words in (
+        "10 of 1,200 rows were left out",
+        "with ties = breslow",
+        "We imputed 30 missing values 2 times",
+        "100 Rao-Wu replicates of the survey design, on 1197 degrees of freedom",
+        f"torchsurv_mix {tsm.__version__}",
+        "with seed 7",
+        "They cancel, so a joint ratio near one",
+        *(f"<h2>{title}" for title in ("Baseline", "Subgroups by sex", "Interventions", "Diagnostics")),
+    ):
+        assert words in page
+
+
+def test_each_figure_lies_beside_its_table_and_names_stay_text(folder):
+    figures = list(folder.glob("*.svg"))
+    assert len(figures) == (folder / "report.html").read_text(encoding="utf-8").count("<img alt")
+    for figure in figures:
+        assert (folder / f"{figure.stem.split('-')[0]}.csv").exists()
+        ElementTree.parse(figure)
+    for path in folder.glob("*.csv"):
+        cells = pd.read_csv(path, header=None, dtype=str).stack()
+        assert not cells.str.match("[=@]").any(), path.name
+
+
+def test_earlier_results_are_kept(fit, folder):
+    with pytest.raises(tsm.InputError, match="overwrite=True"):
+        fit.write(folder)
+
+
+@pytest.mark.skipif(BROWSER is None, reason="no Chromium on PATH")
+def test_the_page_in_a_browser_and_in_print(folder, tmp_path):
+    (tmp_path / "probe.html").write_bytes((folder / "report.html").read_bytes() + PROBE.encode())
+    dom = browse(tmp_path, "--window-size=700,900", "--dump-dom", (tmp_path / "probe.html").as_uri())
+    seen = json.loads(unescape(re.search(r"<body>(.*)</body>", dom, re.S)[1]))
+    assert len(seen["images"]) == len(list(folder.glob("*.svg")))
+    assert min(seen["images"]) > 100
+    assert seen["overflow"] <= 0
+    assert (seen["fetched"], seen["bold"], set(seen["links"])) == (0, 0, {True})
+    assert NAME in seen["text"]
+    assert LEVEL in seen["text"]
+    browse(tmp_path, f"--print-to-pdf={tmp_path / 'report.pdf'}", (folder / "report.html").as_uri())
+    assert 4 <= len(re.findall(rb"/Type /Page\b", (tmp_path / "report.pdf").read_bytes())) <= 12
+
+
+def test_a_notebook_gets_summaries_and_pictures(fit):
+    for html in (fit._repr_html_(), fit.recipe.cohort._repr_html_()):
+        assert "<table" in html
+        assert "&lt;img src=x&gt;" in html
+        assert "<img" not in html
+    assert tsm.plots.contrasts(fit.hazard_ratio())._repr_png_().startswith(b"\x89PNG")

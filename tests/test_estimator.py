@@ -1,0 +1,44 @@
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sksurv.linear_model import CoxPHSurvivalAnalysis
+from sksurv.metrics import as_integrated_brier_score_scorer
+from sksurv.util import Surv
+
+import torchsurv_mix as tsm
+
+from .cohorts import mixed_frame
+
+FRAME = mixed_frame()
+X, Y = FRAME[["a", "b", "age"]], Surv.from_arrays(FRAME.event == 1, FRAME.time)
+
+
+def test_it_agrees_with_scikit_survival_in_a_pipeline():
+    ours, theirs = (
+        make_pipeline(StandardScaler(), step).fit(X[:200], Y[:200])
+        for step in (tsm.SurvivalEstimator("cox", ties="breslow"), CoxPHSurvivalAnalysis())
+    )
+    assert ours.score(X[200:], Y[200:]) == pytest.approx(theirs.score(X[200:], Y[200:]))
+    assert np.ptp(np.log(pickle.loads(pickle.dumps(ours)).predict(X)) - theirs.predict(X)) < 1e-6
+    curves = [[curve([1.0, 4.05, 9.0]) for curve in each.predict_survival_function(X[:3])] for each in (ours, theirs)]
+    assert_allclose(*curves, atol=1e-6)
+
+
+def test_a_grid_search_tunes_a_models_options():
+    estimator = as_integrated_brier_score_scorer(tsm.SurvivalEstimator("qgcomp", covariates=["age"]), [2.0, 4.0, 6.0])
+    y = Surv.from_arrays((FRAME.event == 1) & (FRAME.time < 8), FRAME.time.clip(upper=8))
+    search = GridSearchCV(estimator, {"estimator__quantiles": [2, 10]}, cv=3, error_score="raise").fit(X, y)
+    assert search.best_params_ == {"estimator__quantiles": 10}
+    assert search.best_estimator_.estimator_.fit_.options["quantiles"] == 10
+
+
+def test_gaps_and_a_wrong_target_are_named():
+    with pytest.raises(tsm.InputError, match="'a' has gaps"):
+        tsm.SurvivalEstimator("cox").fit(X.assign(a=X.a.mask(X.index == 3)), Y)
+    with pytest.raises(tsm.InputError, match="'y' must be"):
+        tsm.SurvivalEstimator("cox").fit(X, FRAME.time)
