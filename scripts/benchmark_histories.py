@@ -18,7 +18,7 @@ TIMES = {"wce": [20], "dlnm": [20], "general": [8, 20, 32]}
 PAIRED = {"wce": 30, "dlnm": 30, "general": 10}
 
 # `analyse` goes from the two tables to partial effects with standard errors. pammtools' matrices have a column for
-# every exposure time; `narrow` keeps those in the window, which changes no fit and spares time where it is not measured.
+# every exposure time; `narrow` keeps those in the window, which changes no fit, where time is not measured.
 PEER = """
 suppressMessages({library(pammtools); library(mgcv)})
 folder <- args[1]; form <- args[2]

@@ -142,7 +142,7 @@ class Encoding:
         return index
 
     def values(self, frame: pd.DataFrame, *, exposures: bool = True, skip: Sequence[str] = ()) -> np.ndarray:
-        """[rows, predictors], NaN where empty. Those in `skip`, and exposures unless wanted, are zero and not needed."""
+        """[rows, predictors], NaN where empty. Those in `skip`, and unwanted exposures, are zero and not needed."""
         values = np.zeros((len(frame), len(self.predictors)))
         for index, predictor in enumerate(self.predictors):
             if (exposures or not predictor.exposure) and predictor.name not in skip:

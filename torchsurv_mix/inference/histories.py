@@ -15,6 +15,7 @@ from ..errors import InputError, listing, unknown
 from ..layers.period_hazards import PeriodHazards, period_hazards
 from .analysis import Analysis, as_times
 from .estimands import Question
+from .grids import End
 from .measures import Incidence, LogHazard, Survival
 
 DEFAULT_TIMES = 20
@@ -105,3 +106,25 @@ def history_contrast(question: Question, estimand: str, high: Any, low: Any, tim
         result["at_high"], result["at_low"] = (analysis.limits(side, question.level)["estimate"] for side in sides)
     context = question.context(measures[-1], subjects, kind is not Survival) | {"time": asked}
     return pd.DataFrame({"estimand": estimand, "time": context.pop("time"), **result, **context})
+
+
+def reported_contrast(question: Question, histories: Any, low: End, high: End) -> pd.DataFrame:
+    """Both contrasts of the user's `histories` or, failing those, of a rise that ends halfway to the default time."""
+    analysis, reference = question.analysis, question.analysis.reference
+    text = "The history 'high' against the history 'low'."
+    if histories is None:
+        edges, measured = history_hazards(analysis).knots, measured_columns(analysis)
+        places = {each.name: place for place, each in enumerate(analysis.encoding.exposures) if each.name in measured}
+        joint = analysis.grids.contrasts(list(places), low, high)[0]
+        falls = float(edges[(edges - (reference.start + reference.time) / 2).abs().argmin()])
+        ends = {name: [question.own_units(at, side) for side in (joint.high, joint.low)] for name, at in places.items()}
+        histories = {
+            "high": {analysis.roles.history_time: [float(edges[0] - edges[-1]), falls], **ends},
+            "low": {name: both[1] for name, both in ends.items()},
+        }
+        text = f"Exposures that are high until time {falls:g} and then low, against low throughout."
+    if not isinstance(histories, Mapping) or set(histories) != {"high", "low"}:
+        raise InputError("'histories' must map 'high' and 'low' to a history each.")
+    estimands = ("hazard_ratio", "survival_difference")
+    tables = [history_contrast(question, name, histories["high"], histories["low"], None) for name in estimands]
+    return pd.concat(tables, ignore_index=True).assign(contrast=text)

@@ -12,7 +12,7 @@ from ..data.periods import Rule, lag_window
 from ..errors import InputError
 from ..options import ListOf, Number, OneOf, Whole
 from ..parts import EVERY_DRAW, Part
-from .period_terms import EVERY_PERIOD, Block, Periods, grid_basis
+from .period_terms import EVERY_PERIOD, Block, Periods, fading_basis, grid_basis
 from .splines import Basis, LinearBasis, SplineBasis, tensor_penalties
 from .stacked_mlp import StackedLinear, StackedMLP
 
@@ -68,7 +68,7 @@ class LagBasis(Block):
         if form != "wce" and len(features) == 1 and len(doses.unique()) > 2:
             dose = SplineBasis.of(doses, 0, knots[0], torch.ones_like(doses[:, 0]))
         used = (latest[:, None] - torch.arange(window.shape[1], device=window.device))[window].unique()
-        columns, lag_penalties = grid_basis(used.double(), knots[1])
+        columns, lag_penalties = fading_basis(used.double(), knots[1])
         lag = columns.new_zeros(int(used[-1]) + 1, columns.shape[1]).index_copy_(0, used, columns)
         time, time_penalties = doses.new_ones(len(window), 1), doses.new_zeros(0, 1)
         if form == "general":
@@ -104,7 +104,7 @@ class LagBasis(Block):
     def effect(self, inputs: Tensor, coefficients: Tensor, periods: Periods) -> Tensor:
         (rows, doses, times), draws, functions = inputs.shape, len(coefficients), self.operator.shape[2]
         # Whichever costs less: the columns first, or each draw's weight on each input.
-        if times * draws * (functions + rows) > rows * functions * (times + draws):
+        if times > 1 and times * draws * (functions + rows) > rows * functions * (times + draws):
             return (coefficients @ self.columns(inputs, periods).flatten(0, 1).T).view(draws, rows, -1)
         weights = coefficients.reshape(-1, functions) @ self._operator(inputs, periods).flatten(0, 1).T
         return inputs.flatten(1) @ weights.view(draws, doses * times, -1)

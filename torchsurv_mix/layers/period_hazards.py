@@ -98,12 +98,14 @@ class PeriodHazards(Hazards):
         """[draws, profiles, 1]: the first term."""
         return (self.coefficients[draws, : self._widths[0]] @ self.terms[0].basis(profiles.x).T)[..., None]
 
-    def _course(self, profiles: Profiles, periods: Periods, draws: slice) -> tuple[Tensor, Tensor]:
+    def _course(self, profiles: Profiles, periods: Periods, draws: slice) -> tuple[Tensor, Tensor | slice]:
         """The rest of the log hazard, [draws, runs, periods], and the run of like profiles that each belongs to."""
-        owner = [] if profiles.history is None else [profiles.history.owner[:, None]]
-        keys = torch.cat([profiles.x[:, self.changing], profiles.stratum[:, None], *owner], 1)
-        opens = pad((keys[1:] != keys[:-1]).any(1), (1, 0), value=True)
-        profiles, run = profiles[opens], opens.cumsum(0) - 1
+        run: Tensor | slice = slice(None)
+        if not torch.compiler.is_exporting():
+            owner = [] if profiles.history is None else [profiles.history.owner[:, None]]
+            keys = torch.cat([profiles.x[:, self.changing], profiles.stratum[:, None], *owner], 1)
+            opens = pad((keys[1:] != keys[:-1]).any(1), (1, 0), value=True)
+            profiles, run = profiles[opens], opens.cumsum(0) - 1
         strata, which = profiles.strata
         course = (self.baseline[draws][:, strata] @ self.baseline_basis[periods].T)[:, which]
         x, timeline = self.timeline.current(profiles, periods), self.timeline
@@ -113,14 +115,15 @@ class PeriodHazards(Hazards):
             others = x[..., [feature for feature in range(x.shape[2]) if feature not in timeline.lagged]]
             known = timeline.known(profiles, periods)
             course = course + self.lag(timeline.past(profiles), others, draws=draws, periods=periods, known=known)
-        return course.expand(-1, len(profiles), -1), run
+        return course.expand(-1, profiles.x.shape[0], -1), run
 
     def log_hazard(self, profiles: Profiles, times: Tensor, draws: slice = EVERY_DRAW) -> Tensor:
         course, run = self._course(profiles, bin_of(self.knots, times), draws)
         return (course[:, run] + self._level(profiles, draws))[..., None]
 
     def cumulative_hazard(self, profiles: Profiles, times: Tensor, draws: slice = EVERY_DRAW) -> Tensor:
-        reached = slice(int(bin_of(self.knots, times).max()) + 1)
+        # An exported program's shapes can depend neither on the times nor on the profiles.
+        reached = slice(None if torch.compiler.is_exporting() else int(bin_of(self.knots, times).max()) + 1)
         spent = time_in_bins(self.knots, torch.zeros_like(times), times)[:, reached]
         course, run = self._course(profiles, reached, draws)
         totals = course.clamp(max=300).exp_() @ spent.T

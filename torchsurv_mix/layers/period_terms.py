@@ -1,5 +1,6 @@
 """Terms of a log hazard that is constant within periods: columns of the features times functions of time."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -8,6 +9,7 @@ from .splines import Basis, SplineBasis, tensor_penalties
 
 EVERY_PERIOD = slice(None)
 Periods = slice | Tensor
+FADING_POWER, LEAST_FADING = 4, 1e-4
 
 
 def grid_basis(places: Tensor, knots: int, *, centred: bool = False) -> tuple[Tensor, Tensor]:
@@ -17,6 +19,27 @@ def grid_basis(places: Tensor, knots: int, *, centred: bool = False) -> tuple[Te
         return basis(places[:, None]), basis.penalties
     columns = places.new_tensor([[1.0, -1.0], [1.0, 1.0]])[: len(places), int(centred) : len(places)]
     return columns, places.new_zeros(0, columns.shape[1])
+
+
+def fading_basis(lags: Tensor, knots: int) -> tuple[Tensor, Tensor]:
+    """`grid_basis` with a second penalty, on the size of the curve towards its last lag. Both are diagonal.
+
+    Most effects fade there. REML finds out whether this one does, and otherwise turns the penalty off.
+    """
+    columns, penalties = grid_basis(lags, knots)
+    if not len(penalties):
+        return columns, penalties
+    values, roughness = columns.cpu().numpy(), penalties[0].cpu().numpy()
+    fading = ((lags - lags[0]) / (lags[-1] - lags[0])).cpu().numpy() ** FADING_POWER + LEAST_FADING
+    rotation = np.linalg.inv(np.linalg.cholesky(values.T * fading @ values)).T
+    rotation = rotation @ np.linalg.eigh(rotation.T * roughness @ rotation)[1]
+    # Any two straight lines would do, and random draws must not depend on which, or on signs.
+    lines = values @ rotation[:, :2]
+    rotation[:, :2] = rotation[:, :2] @ np.linalg.eigh(lines.T @ lines)[1]
+    rotation /= np.sqrt(np.square(values @ rotation).mean(0)) * np.sign(values[0] @ rotation)
+    roughness, size = roughness @ rotation**2, fading @ np.square(values @ rotation)
+    roughness[:2] = 0
+    return lags.new_tensor(values @ rotation), lags.new_tensor(np.stack([roughness, size / size.max()]))
 
 
 class Block(Part):

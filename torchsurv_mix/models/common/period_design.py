@@ -20,6 +20,7 @@ BASELINE = "(baseline)"
 BASELINE_RIDGE, LAG_RIDGE = 0.1, 0.01
 # The most that a column of a filling window adds to the log hazard for a unit of its coefficient.
 FILLING_SCALE = 3.0
+FILLING_KNOTS = 6
 
 
 @dataclass
@@ -154,8 +155,9 @@ def _with_filling(time: Tensor, penalties: Tensor, lags: list[LagBasis]) -> tupl
     """
     windows: list[Tensor] = []
     for basis in lags:
-        sums = (basis.lag[basis.lags.clamp(0, len(basis.lag) - 1)] * basis.window[..., None]).sum(1)
-        sums = (sums - sums.median(0).values) / (1 + 100 * basis.lag_penalties.sum(0)).sqrt()
+        curves, roughness = grid_basis(torch.arange(len(basis.lag), device=time.device).double(), FILLING_KNOTS)
+        sums = (curves[basis.lags.clamp(0, len(curves) - 1)] * basis.window[..., None]).sum(1)
+        sums = (sums - sums.median(0).values) / (1 + 100 * roughness.sum(0)).sqrt()
         if sums.abs().max() > 1e-9 and not any(window.equal(basis.window) for window in windows):
             windows.append(basis.window)
             time = torch.cat([time, sums * (FILLING_SCALE / sums.abs().max())], 1)
