@@ -16,6 +16,8 @@ parser.add_argument("out", type=Path, help="a new folder for the results")
 parser.add_argument("--model", default="anova_gp")
 parser.add_argument("--imputations", type=int, default=10)
 asked = parser.parse_args()
+if asked.out.exists():
+    parser.error(f"{asked.out} exists")
 
 
 def read(**changes):
