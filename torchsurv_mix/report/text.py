@@ -87,10 +87,15 @@ def headline_note(table: pd.DataFrame) -> str:
     if last.get("start", 0) > 0:
         note += f", given survival to {cell(last['start'])}"
     note += "." if table["lower"].isna().all() else f", with {first['level'] * 100:g}% intervals."
+    survival = table["estimand"].eq("survival_difference").any()
     if "cause" in table:
-        note += f" Hazard and incidence are of cause {first['cause']}; survival is freedom from all causes."
+        note += f" Hazard and incidence are of cause {first['cause']}"
+        note += "; survival is freedom from all causes." if survival else "."
+    if "hazard" in table:
+        note += " Fine and Gray's hazard ratios are of subdistribution hazards, not of cause-specific ones."
     if first.get("averaging") == "average conditional":
-        note += " Survival is averaged over covariates, and hazard ratios are average conditional."
+        note += f" {'Survival' if survival else 'Incidence'} is averaged over covariates, and hazard ratios are"
+        note += " average conditional."
     return note + (" * Far outside the data." if table["extrapolated"].any() else "")
 
 
