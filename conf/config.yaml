@@ -22,4 +22,5 @@ estimands:
   level: 0.95
   simultaneous: false
   subgroups: null     # columns, or {column: cuts}
+  histories: null     # two to compare, as {high: {day: [0, 30], lead: [4, 1]}, low: {lead: 1}}
   interventions: null # rules, such as [{scale: {cadmium: 0.8}}, {cap: {lead: 2}}]

@@ -34,7 +34,8 @@ def save(fit: Fit, path: Path) -> Path:
     analysis = fit.analysis
     if analysis.adjusted and analysis.weights is not None:
         difference = fit.incidence_difference if analysis.hazards.subdistribution else fit.survival_difference
-        for headline in (fit.hazard_ratio, difference, fit.exposure_response):
+        lags = () if analysis.hazards.separable else (fit.lag_response, fit.critical_windows, fit.partial_effect)
+        for headline in (fit.hazard_ratio, difference, fit.exposure_response, *lags):
             # A default contrast that does not exist, as with coinciding quartiles, must not lose the fit.
             with suppress(InputError):
                 headline()

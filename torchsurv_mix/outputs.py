@@ -12,7 +12,9 @@ import pandas as pd
 
 from .data.roles import as_list
 from .errors import InputError, unknown
+from .inference.estimands import Question
 from .inference.grids import End
+from .inference.histories import reported_contrast
 from .inference.interventions import RULES
 from .models.registry import MODELS, model_class
 
@@ -50,6 +52,7 @@ class Request:
     """What a report shows. These are the keywords of `Fit.report`, and the command line's `estimands.*`.
 
     `subgroups` lists columns, or maps each to its cuts. `interventions` lists the rules of `Fit.intervention`.
+    `histories` maps 'high' and 'low' to two histories to compare.
     """
 
     exposures: list[str] | None = None
@@ -62,6 +65,7 @@ class Request:
     simultaneous: bool = False
     subgroups: Any = None
     interventions: Any = None
+    histories: Any = None
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> "Request":
@@ -117,7 +121,18 @@ class Findings:
             "subgroups", *(partial(fit.subgroups, *s, exposures=request.exposures, **ends, **when) for s in splits)
         )
         self._add("interventions", *(partial(fit.intervention, **rule, **when) for rule in request.rules))
+        if fit.analysis.roles.history_time or request.histories:
+            self._add_histories()
         self._add_extras(pairs)
+
+    def _add_histories(self) -> None:
+        fit, request = self.fit, self.request
+        for table in (fit.lag_response, fit.critical_windows, fit.partial_effect):
+            self._add(table.__name__, partial(table, **request.having()), quietly=True)
+        self._add("lag_window", fit.lag_window, quietly=True)
+        question = Question(fit.analysis, None, request.start, request.cause, None, request.level)
+        contrast = partial(reported_contrast, question, request.histories, request.low, request.high)
+        self._add("history_contrast", contrast, quietly=not request.histories)
 
     def _add_extras(self, pairs: list[tuple[str, str]]) -> None:
         fit, request, extra = self.fit, self.request, partial(self._add, quietly=True)

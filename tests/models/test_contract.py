@@ -206,7 +206,7 @@ def test_an_exported_program_gives_the_same_survival(model, tmp_path):
 @every_model
 def test_options_have_an_effect_or_are_refused(model):
     case, cohort = case_of(model), cohort_of(FRAME)
-    assert set(case.changes) == {item.name for item in fields(model_class(model))}
+    assert {*case.changes, *case.elsewhere} == {item.name for item in fields(model_class(model))}
 
     def outcome(fit):
         return np.append(curves(fit), fit.coefficients().se if "coefficients" in fit.tables else [])

@@ -10,10 +10,11 @@ import pandas as pd
 
 from ..checkpoint import load
 from ..data.headers import Wanted
-from ..data.reading import read_pieces
+from ..data.reading import read_pieces, read_table
 from ..errors import FitWarning, InputError, unknown, warn
 from ..files import write_csv
 from ..inference.analysis import as_times
+from ..inference.histories import measured_columns
 from ..results import Fit
 from .folder import Folder
 from .trainer import device_alone
@@ -39,11 +40,18 @@ def run(settings: dict[str, Any]) -> None:
     given = {name: settings[name] for name in ("start", "cause", "level") if settings[name] is not None}
     if unused := sorted(given.keys() - signature(predict).parameters.keys()):
         raise InputError(f"'{unused[0]}' has no effect on quantity={quantity}. Leave it out.")
+    wanted, roles = wanted_inputs(fitted), fitted.analysis.roles
+    if (history := data.pop("history")) is not None:
+        measured, text = measured_columns(fitted.analysis), [*wanted.text, str(roles.id)]
+        long = Wanted([str(roles.id), str(roles.history_time)], measured, text)
+        given["history"] = read_table(history, long, encoding=data["encoding"], decimal=data["decimal"])
+        names = [name for name in (str(roles.id), *roles.inputs) if name == roles.id or name not in given["history"]]
+        wanted = Wanted(names, text=text, labelled=wanted.labelled)
     counts: Counter[str] = Counter()
     rows = max(1, LINES_AT_ONCE // max(len(as_times(settings["times"], "times")), len(fitted.analysis.roles.inputs)))
 
     def tables() -> Iterator[pd.DataFrame]:
-        for frame in filter(len, read_pieces(data.pop("path"), wanted_inputs(fitted), rows, **data)):
+        for frame in filter(len, read_pieces(data.pop("path"), wanted, rows, **data)):
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always", FitWarning)
                 table = predict(frame, settings["times"], **given)

@@ -7,6 +7,7 @@ import pandas as pd
 
 from . import plots
 from .diagnostics import diagnostics_section
+from .history_sections import HISTORY_TABLES, history_sections
 from .methods import methods_section
 from .model_sections import model_sections
 from .page import Page, Section
@@ -24,7 +25,7 @@ USUAL_TABLES = (
     *("summary", "exclusions", "correlations", "unconverged", "coefficients"),
     *("estimands", "exposure_response", "joint_response", "interactions", "survival_curves", "directions"),
     *("flow", "baseline", "proportional_hazards", "e_values", "single_effects", "interaction_contrasts"),
-    *("subgroups", "interventions"),
+    *("subgroups", "interventions", *HISTORY_TABLES),
 )
 
 
@@ -41,6 +42,7 @@ def fit_report(
         text = "Exposures that a contrast does not move stay at their median or mode. " + headline_note(contrasts)
         text = f"{text}{cut} {sampling_note(facts)}".strip()
         sections.append(Section("Contrasts", text, [headline(contrasts)], [plots.contrasts(contrasts)], "estimands"))
+    sections += history_sections(tables)
     if "directions" in tables:
         sections.append(directions_section(tables["directions"]))
     sections += [*_curves(tables), *question_sections(tables)]

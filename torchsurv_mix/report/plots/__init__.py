@@ -3,6 +3,14 @@
 from .case_base import population_time, predicted_curves
 from .comparison import compared_contrasts, compared_curves
 from .estimands import contrasts, correlations, exposure_response, interaction, joint_response, surface
+from .histories import (
+    critical_windows,
+    history_contrast,
+    lag_response,
+    lag_window,
+    partial_effect,
+    partial_effect_slices,
+)
 from .inclusion import inclusion
 from .penalised import coefficient_path, mixture_weights, term_importance, tuning
 from .questions import single_effects, subgroups, survival_curves
@@ -27,17 +35,23 @@ __all__ = [
     "compared_paths",
     "contrasts",
     "correlations",
+    "critical_windows",
     "exposure_response",
     "forest_importance",
+    "history_contrast",
     "importance",
     "inclusion",
     "interaction",
     "joint_response",
+    "lag_response",
+    "lag_window",
     "mixture_weights",
     "observed_curves",
     "out_of_bag_error",
     "out_of_bag_survival",
     "partial_dependence",
+    "partial_effect",
+    "partial_effect_slices",
     "population_time",
     "predicted_curves",
     "residuals",
