@@ -29,7 +29,7 @@ PBC = """
 seconds(function() suppressMessages(ddhazard(
   Surv(tstart, tstop, death == 2) ~ age + edema + log(albumin) + log(protime) + log(bili), d, id = d$id, by = 100,
   max_T = 3600, Q_0 = {1}, Q = diag({2}, 6), control = control("{0}")
-)), 9)
+)), 21)
 """
 LARGE = """
 seconds(function() fit <<- suppressMessages(ddhazard(
@@ -79,7 +79,7 @@ def pbc2(folder: Path, rscript: str) -> None:
     roles = {"time": "tstop", "event": "died", "entry": "tstart", "id": "id", "log": labs}
     roles |= {"exposures": labs, "covariates": ["age", "edema"]}
     for name, peer in PEERS.items():
-        ours = seconds(partial(fitted, frame, roles, by=100, max_time=3600, filter=name), 9)
+        ours = seconds(partial(fitted, frame, roles, by=100, max_time=3600, filter=name), 21)
         theirs = r_seconds(READ + PBC.format(*peer), folder / "pbc2.csv", rscript=rscript)
         show(f"pbc2, `{name}`", ours, f"dynamichazard, {peer[0]}", *theirs)
 

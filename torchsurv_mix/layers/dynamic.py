@@ -2,6 +2,7 @@
 
 from math import ceil
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -27,12 +28,14 @@ def step_noise(seed: int, stream: int, shape: tuple[int, ...]) -> Tensor:
     return torch.randn(shape, generator=generator(seed, stream), dtype=torch.float32, device="cpu").double()
 
 
-def mirrored(errors: Tensor, count: int) -> Tensor:
-    """[..., count] from half as many: each error and then its negative, so that they have mean zero."""
-    both = torch.stack([errors, -errors], -1).flatten(-2)[..., :count]
+def mirrored(centres: np.ndarray, errors: np.ndarray, count: int) -> np.ndarray:
+    """[..., count] from half as many: each centre plus its error and then minus it, so that the errors cancel."""
+    both = np.empty((*errors.shape[:-1], 2 * errors.shape[-1]))
+    np.add(centres, errors, out=both[..., 0::2])
+    np.subtract(centres, errors, out=both[..., 1::2])
     if count % 2:
-        both[..., -1] = 0
-    return both
+        both[..., -2] = centres[..., -1]
+    return both[..., :count]
 
 
 def walked(levels: Tensor | None, noisy: Tensor, steps: Tensor, gaps: Tensor) -> Tensor:
@@ -108,7 +111,8 @@ class DynamicHazards(BinnedHazards):
         noise = [
             step_noise(self.seed, self.stream + bin_, (terms, -(-draws // 2))) for bin_ in range(bins, bins + added)
         ]
-        steps = mirrored(torch.stack(noise), draws).to(edges.device) * (gaps[:, None, None] * self.rates.T).sqrt()
+        steps = edges.new_tensor(mirrored(np.zeros(1), np.stack(noise), draws))
+        steps *= (gaps[:, None, None] * self.rates.T).sqrt()
         last = self.paths[:, -1].double().T
         if self.slopes is None:
             later = walked(None, last, steps, gaps)

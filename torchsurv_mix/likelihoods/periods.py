@@ -17,6 +17,16 @@ MOST_PREDICTOR = 100.0
 
 
 @njit(cache=True, fastmath=True, error_model="numpy", inline="always")
+def _log1p(odds: float) -> float:
+    """Most periods have low odds, where a short series is as exact as the library's function and much quicker."""
+    if odds > 0.25:
+        return np.log1p(odds)
+    ratio = odds / (2 + odds)
+    s = ratio * ratio
+    return 2 * ratio * (1 + s * (1 / 3 + s * (1 / 5 + s * (1 / 7 + s * (1 / 9 + s * (1 / 11 + s / 13))))))
+
+
+@njit(cache=True, fastmath=True, error_model="numpy", inline="always")
 def period_terms(family: int, eta: float, share: float, outcome: float) -> tuple[float, float, float]:
     """One period's log likelihood, its slope in `eta`, and minus its second derivative."""
     if family == NORMAL:
@@ -28,8 +38,8 @@ def period_terms(family: int, eta: float, share: float, outcome: float) -> tuple
     spared = 1 / (1 + odds)
     rise = share * odds * spared
     if outcome == 0:
-        return share * np.log(spared), -rise, rise * spared
-    chance = -np.expm1(-share * np.log1p(odds))
+        return -share * _log1p(odds), -rise, rise * spared
+    chance = -np.expm1(-share * _log1p(odds))
     slope = rise * (1 - chance) / chance
     return np.log(chance), slope, max(slope * (rise / chance - spared), 0.0)
 

@@ -98,14 +98,8 @@ class Dynamic(Model):
         tables = {}
         if len(terms.walking):
             tables["state_variances"] = _variance_table(sample, terms, smoother, span)
-        if len(fixed := terms.fixed):
-            covariance, scales = (
-                fixed_covariance(likelihood, smoother, sample, terms.strata + fixed),
-                sample.encoding.scales,
-            )
-            per_unit = np.stack([smoother.path[-1, terms.strata + fixed], covariance.diagonal() ** 0.5]) / scales[fixed]
-            names = [sample.encoding.terms[feature] for feature in fixed]
-            tables["coefficients"] = pd.DataFrame({"term": names, "estimate": per_unit[0], "se": per_unit[1]})
+        if len(terms.fixed):
+            tables["coefficients"] = _fixed_table(sample, terms, smoother, likelihood)
         return Fitted(hazards, None, self._warnings(solved, sample), statistics, tables)
 
     def _terms(self, sample: Sample) -> WalkTerms:
@@ -170,7 +164,7 @@ class Dynamic(Model):
         if self.order == 2:
             slopes[:, walks] = states[-1, terms.count :].T / span
         placed = partial(torch.as_tensor, device=sample.device)
-        paths = placed(states[:, shown].transpose(2, 0, 1).astype(np.float32, order="C"))
+        paths = placed(states.transpose(2, 0, 1).astype(np.float32, order="C").take(shown, 2))
         walk = placed(rates), placed(slopes) if self.order == 2 else None, len(edges) - 1, weights.draws.seed, stream
         return DynamicHazards(edges, paths, placed(terms.varying), placed(fixed), link, unit, *walk)
 
@@ -186,6 +180,13 @@ class Dynamic(Model):
                 "or nearly repeats another term. Merge sparse levels or leave it out."
             )
         return messages
+
+
+def _fixed_table(sample: Sample, terms: WalkTerms, smoother: Smoother, likelihood: PeriodLikelihood) -> pd.DataFrame:
+    states, scales = terms.strata + terms.fixed, sample.encoding.scales[terms.fixed]
+    se = fixed_covariance(likelihood, smoother, sample, states).diagonal() ** 0.5
+    names = [sample.encoding.terms[feature] for feature in terms.fixed]
+    return pd.DataFrame({"term": names, "estimate": smoother.path[-1, states] / scales, "se": se / scales})
 
 
 def _variance_table(sample: Sample, terms: WalkTerms, smoother: Smoother, span: float) -> pd.DataFrame:

@@ -2,7 +2,7 @@
 
 A *state* is a bin's coefficients and then, in a walk of second order, the slopes in time of those that walk.
 A bin's data enter as a normal *site*, exp(pull' a - a' information a / 2) in its coefficients a. No step inverts a
-covariance (de Jong, 1989), so a fixed coefficient is just one whose steps have no variance.
+covariance, so a fixed coefficient is just one whose steps have no variance.
 """
 
 from dataclasses import dataclass

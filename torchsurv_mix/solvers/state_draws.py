@@ -24,9 +24,8 @@ def state_draws(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Draws of the states, [bins, states, draws], and of their steps' variances, [noisy states, draws].
 
-    Each adds to a smoother's mean its error on a path from the prior, seen through noisy sites (Durbin and Koopman,
-    2002). In a simple sample the noise is the model's, and errors come in mirrored pairs. Otherwise it is the
-    replicates'.
+    Each adds to a smoother's mean its error on a path from the prior, seen through noisy sites. In a simple sample
+    the noise is the model's, and errors come in mirrored pairs. Otherwise it is the replicates'.
     """
     walk, information, simple = mode.walk, mode.sites.information, weights.sample.design.simple
     (bins, count, _), seed = information.shape, weights.draws.seed
@@ -44,12 +43,10 @@ def state_draws(
     for number, smoother in enumerate(smoothers):
         own = np.s_[..., number :: len(smoothers)]
         errors[own] += smoother.means(np.ascontiguousarray(noise[own]))
+    centres = np.stack([each.states for each in smoothers], -1).take(which, -1)
     if simple:
-        errors, which = mirrored(torch.from_numpy(errors), len(weights)).numpy(), which.repeat(2)[: len(weights)]
-    else:
-        errors -= errors.mean(-1, keepdims=True)
-    errors += np.stack([each.states for each in smoothers], -1).take(which, -1)
-    return errors, rates[:, which]
+        return mirrored(centres, errors, len(weights)), rates[:, which.repeat(2)[: len(weights)]]
+    return centres + errors - errors.mean(-1, keepdims=True), rates[:, which]
 
 
 def skew_of_intercepts(likelihood: PeriodLikelihood, mode: Smoother) -> np.ndarray:

@@ -30,7 +30,7 @@ class VariancePrior:
         """The M-step, towards the posterior mode of the log variances, which unlike the likelihood's is never zero.
 
         Plain EM averages over all the steps, of which most are known only from the last variance, and so crawls.
-        This leaves them out of both sums (MacKay, 1992), and has the same fixed point.
+        This leaves them out of both sums, as MacKay's update does, and has the same fixed point.
         """
         up, down = self._pulls(smoother)
         return smoother.rates * (up / down)[self.group]

@@ -147,7 +147,7 @@ def _modes(
             _, slope, bend = period_terms(family, eta + offset, share[i], outcome[i])
             pull[i], curvature[i] = weight[i] * (slope + bend * eta), weight[i] * bend
             gain = (pull[i] - curvature[i] * centre) / (1 + variance * curvature[i])
-            step = centre + variance * gain - eta
+            step = float(centre + variance * gain - eta)
             if abs(step) < 1e-6:
                 break
             eta += min(max(step, -LONGEST_STEP), LONGEST_STEP)
