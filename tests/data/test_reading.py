@@ -68,6 +68,12 @@ def test_spaces_between_thousands_and_either_encoding_of_an_accent(tmp_path):
     assert cohort.levels["sex"] == ["f", "\xe9"]
 
 
+@pytest.mark.parametrize("times", [("1,234.5", "2,000", "7.5"), ("1.234,5", "2.000", "7,5")])
+def test_a_number_with_both_marks_settles_its_column(tmp_path, times):
+    text = "time;event;a;b;age;sex\n" + "".join(f"{time};1;1;1;1;f\n" for time in times)
+    assert read(tmp_path, text).exit.tolist() == [1234.5, 2000, 7.5]
+
+
 @pytest.mark.parametrize("form", ["({:.2f})", "{:.2f}-", ">{:.2f}", "{:.2f} mg"])
 def test_numbers_with_marks_are_not_taken_for_levels(tmp_path, frame, form):
     frame["b"] = [form.format(abs(value)) if value < 0.5 else value for value in frame.b]

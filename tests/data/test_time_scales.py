@@ -41,6 +41,10 @@ def test_dates_as_objects_and_durations():
     assert_allclose(cohort(BEGAN, ENDED - BEGAN, entry=None, time_unit="weeks").exit, np.array(DAYS) / 7)
 
 
+def test_a_spreadsheets_numbers_for_dates_count_from_their_origin():
+    assert cohort([43496, 43864, 44190], [43525, 43892, 44555], origin="began").exit.tolist() == DAYS
+
+
 def test_a_subjects_rows_count_from_its_first_entry():
     rows = cohort(BEGAN, ENDED, (0, 1, 1), id="id")
     assert (rows.entry.tolist(), rows.exit.tolist()) == ([0, 368, 0], [29, 396, 365])
@@ -70,6 +74,7 @@ def test_ambiguous_dates_need_their_format():
         (BEGAN, ["2021-01-01", "2021-02-30", "2022-01-01"], {}, "'ended' is not a date.*row 1"),
         (BEGAN, ["13/01/2022", "14/01/2022", "01/13/2022"], {}, "'ended' is not a date.*row 2"),
         (BEGAN, ["31/01/22"] * 3, {}, "four-digit year"),
+        (43496, [43525, 43892, 44555], {}, "spreadsheet's numbers for dates.*origin='began'"),
         (BEGAN, [1, 2, 3], {}, "'began' holds dates"),
         (0, [1, 2, 3], {"entry_age": "age"}, "'time_unit'"),
         (BEGAN, ENDED, {"time_unit": "decades"}, "'time_unit' must be"),

@@ -59,7 +59,20 @@ def _as_numbers(columns: list[pd.Series], roles: Roles) -> tuple[list[np.ndarray
         return [(values / pd.Timedelta(days=1)).to_numpy(dtype=float) for values in columns], "days"
     if roles.entry_age and not roles.time_unit:
         raise InputError(f"'entry_age' is in years, so 'time_unit' must say what {roles.time!r} is in, such as months.")
-    return [numbers(values) for values in columns], roles.time_unit if roles.entry_age and roles.time_unit else ""
+    read = [numbers(values) for values in columns]
+    if roles.entry and not (roles.origin or roles.time_unit) and _are_serial_dates(*read):
+        raise InputError(
+            f"Columns {roles.entry!r} and {roles.time!r} look like a spreadsheet's numbers for dates. To count from "
+            f"entry, set origin={roles.entry!r}. To analyse them as they are, set time_unit='days'."
+        )
+    return read, roles.time_unit if roles.entry_age and roles.time_unit else ""
+
+
+def _are_serial_dates(exit_: np.ndarray, entry: np.ndarray) -> bool:
+    """Whole numbers for days after 1954, some of them too large to be ages."""
+    both = np.concatenate([exit_, entry])
+    both = both[~np.isnan(both)]
+    return bool(len(both) and both.min() > 20_000 and 40_200 < both.max() < 60_000 and not (both % 1).any())
 
 
 def _first_entry(table: Mapping[str, pd.Series], roles: Roles, entry: np.ndarray | None) -> np.ndarray:

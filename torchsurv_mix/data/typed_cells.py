@@ -49,6 +49,7 @@ class Tidier:
         if column.name in self.labels:
             return column.mask(typed, cells), False
         cells = _plainly_typed(cells.astype(object))
+        cells = _without_thousands(cells)
         distinct = pd.Series(cells.dropna().unique(), dtype=object)
         if self.decimal == "." and len(distinct):
             cells = cells.str.replace(r"(?<=\d),(?=\d{3}(\D|$))", "", regex=True)
@@ -62,6 +63,17 @@ class Tidier:
         column = column.mask(typed, cells)
         parsed = pd.to_numeric(column, errors="coerce")
         return parsed if parsed.count() == column.count() else column, bool(len(with_comma))
+
+
+def _without_thousands(cells: pd.Series) -> pd.Series:
+    """One number with both marks, such as 1,234.5, tells what each means in its whole column."""
+    distinct = cells.dropna().unique()
+    for mark, point in (",.", ".,"):
+        grouped = re.compile(rf"[-+]?\d{{1,3}}(?:[{mark}]\d{{3}})+([{point}]\d+)?")
+        found = [match for cell in distinct if mark in cell and (match := grouped.fullmatch(cell))]
+        if any(match[1] for match in found):
+            return cells.map({match[0]: match[0].replace(mark, "") for match in found}).fillna(cells)
+    return cells
 
 
 def _plainly_typed(cells: pd.Series) -> pd.Series:

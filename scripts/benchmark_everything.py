@@ -1,0 +1,178 @@
+"""Time every model through Python and the command line, with peak memory, beside its fastest installed peer.
+
+Each case runs in a process of its own, on one thread, and is stopped after --limit CPU seconds. A model or peer that
+would pass the limit at ten times its last size is not tried there. Lines are rows of a Markdown table.
+"""
+
+import argparse
+import json
+import os
+import resource
+import subprocess
+import sys
+import warnings
+from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile
+
+from timing import R_TIMER, seconds
+
+import numpy as np
+import pandas as pd
+from peers import PEERS
+
+import torchsurv_mix as tsm
+
+# Exposures, covariates, and whether there are heavy ties, 50 strata and late entry.
+INPUTS = {"plain": (8, 3, False), "awkward": (8, 3, True), "wide": (50, 30, False)}
+COLUMNS = (
+    "Model | Input | Subjects | Fit | Estimands | Predict | Save | Load | GB | Command | Ours | Peer | Theirs | Ratio"
+)
+
+
+def cohort_frame(kind: str, subjects: int) -> pd.DataFrame:
+    """Skewed, correlated exposures, with a bend and an interaction. About 30% have the event."""
+    exposures, covariates, awkward = INPUTS[kind]
+    rng = np.random.default_rng([2027, subjects])
+    x = np.exp(0.4 * (0.6 * rng.standard_normal((subjects, 1)) + 0.8 * rng.standard_normal((subjects, exposures))))
+    z = rng.standard_normal((subjects, covariates))
+    z[:, ::2] = z[:, ::2] > 0.3
+    score = 0.7 * x[:, 0] - 0.8 * np.minimum(x[:, 1], 1.2) + 0.5 * (x[:, 2] - 1) * (x[:, 3] - 1) + 0.4 * z[:, :3].sum(1)
+    entry = np.floor(rng.uniform(0, 3, subjects)) * awkward
+    onset, lost = entry + 16 * (rng.exponential(size=subjects) / np.exp(score)) ** 0.8, rng.uniform(4, 12, subjects)
+    time = np.minimum(onset, lost)
+    outcome = {"entry": entry, "time": np.ceil(time) if awkward else time, "event": (onset <= lost).astype(int)}
+    frame = pd.DataFrame(outcome).assign(site=rng.integers(0, 50, subjects) * awkward)
+    return frame.join([pd.DataFrame(x).add_prefix("x"), pd.DataFrame(z).add_prefix("z")])
+
+
+def roles_of(frame: pd.DataFrame) -> dict[str, object]:
+    names = {"exposures": list(frame.filter(regex="^x")), "covariates": list(frame.filter(regex="^z"))}
+    return {
+        "time": "time",
+        "event": "event",
+        **names,
+        **({"entry": "entry", "strata": "site"} if frame["site"].any() else {}),
+    }
+
+
+def measure(model: str, path: Path, like_peer: bool) -> None:
+    """Print each step's seconds as soon as it ends, so that the limit loses only the rest."""
+    warnings.simplefilter("ignore", tsm.FitWarning)
+    frame, fits = pd.read_csv(path), []
+    roles, options = roles_of(frame), dict(PEERS[model].ours) if like_peer else {}
+    options |= {"smooth": roles["exposures"]} if "smooth" in options else {}
+
+    def fit(table: pd.DataFrame = frame, **changes: object) -> None:
+        fits[:] = [tsm.fit(tsm.Cohort.from_frame(table, **roles), model, device="cpu", **options | changes)]
+
+    def step(name: str, work: object, again: bool = False) -> None:
+        taken = seconds(work, 1, warm=False)
+        taken = seconds(work, 3, warm=False) if again and taken < 1 else taken
+        print(json.dumps({name: taken}), flush=True)
+
+    # Libraries and compiled kernels load on first use.
+    small = tsm.Cohort.from_frame(frame[:200], "time", "event", roles["exposures"][:2])
+    tsm.fit(small, model, 8, device="cpu", **{"max_sweeps": 0, "warmup": 4} if model in ("bart", "bkmr") else {})
+    step("fit", fit, True)
+    if not like_peer:
+        step("estimands", lambda: (fits[0].hazard_ratio(), fits[0].survival_difference(), fits[0].exposure_response()))
+        step("predict", lambda: fits[0].predict_survival(frame[:10_000], [3, 5, 8]))
+        step("save", lambda: fits[0].save(path.with_suffix(".ckpt")))
+        step("load", lambda: tsm.load(path.with_suffix(".ckpt"), "cpu"))
+
+
+def limited(command: list[object], limit: int, code: str = "") -> tuple[str, float, float, bool]:
+    """A process's output, CPU seconds and peak GB, and whether it ended well."""
+
+    def set_limit() -> None:
+        resource.setrlimit(resource.RLIMIT_CPU, (limit, limit))
+
+    with TemporaryFile("w+") as given, TemporaryFile("w+") as output:
+        given.write(code), given.seek(0)
+        child = subprocess.Popen(
+            list(map(str, command)), stdin=given, stdout=output, stderr=output, preexec_fn=set_limit
+        )
+        _, status, usage = os.wait4(child.pid, 0)
+        child.returncode = os.waitstatus_to_exitcode(status)
+        output.seek(0)
+        return output.read(), usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 2**20, not status
+
+
+def steps_of(model: str, path: Path, limit: int, *flags: str) -> dict[str, object]:
+    output, taken, peak, well = limited([sys.executable, __file__, "--measure", path, "--models", model, *flags], limit)
+    if not well and taken < 0.95 * limit:
+        print(f"{model} failed: {output.strip().splitlines()[-1:]}", file=sys.stderr)
+    steps = [json.loads(line) for line in output.splitlines() if line.startswith("{")]
+    return {name: value for step in steps for name, value in step.items()} | {"peak": peak}
+
+
+def command_seconds(model: str, path: Path, limit: int) -> float | None:
+    roles = roles_of(pd.read_csv(path))
+    words = [f"data.{k}=" + (v if isinstance(v, str) else f"[{','.join(v)}]") for k, v in roles.items()]
+    words += [f"data.path={path}", f"model={model}", f"out={path.parent / 'run'}", "overwrite=true", "device=cpu"]
+    _, taken, _, well = limited([sys.executable, "-m", "torchsurv_mix", "fit", *words], limit)
+    return taken if well else None
+
+
+def peer_seconds(model: str, path: Path, limit: int, rscripts: list[str]) -> float | None:
+    peer = PEERS[model]
+    python = [sys.executable, Path(__file__).with_name("peers.py"), peer.work, path]
+    for command in [python] if peer.package == "pycox" else [[rscript, "-", path] for rscript in rscripts]:
+        output, taken, _, well = limited(command, limit, f"{R_TIMER}\nargs <- commandArgs(TRUE)\n{peer.r_code()}\n")
+        if well:
+            return float(output.rpartition("seconds ")[2].split()[0]) * peer.repeats
+        if taken > 0.95 * limit:
+            break
+    return None
+
+
+def benchmark(model: str, kind: str, asked: argparse.Namespace) -> None:
+    peer, limit = PEERS.get(model), asked.limit
+    wanted = {
+        "python": True,
+        "command": True,
+        "peer": bool(peer and (peer.takes_strata_and_entry or kind != "awkward")),
+    }
+    wanted = {part: on and part in asked.parts for part, on in wanted.items()}
+    for subjects in asked.sizes:
+        with TemporaryDirectory() as folder:
+            cohort_frame(kind, subjects).to_csv(path := Path(folder, "cohort.csv"), index=False)
+            steps = steps_of(model, path, limit) if wanted["python"] else {}
+            whole = (
+                command_seconds(model, path, limit)
+                if wanted["command"] and steps.get("fit", 0) < limit / 4 and "load" in (steps or ["load"])
+                else None
+            )
+            theirs = peer_seconds(model, path, limit, asked.rscript) if wanted["peer"] else None
+            ours = theirs and (steps if steps and not peer.ours else steps_of(model, path, limit, "--like-peer")).get(
+                "fit"
+            )
+        cells = [*(steps.get(name) for name in ("fit", "estimands", "predict", "save", "load", "peak")), whole, ours]
+        cells += [ours and peer.label, theirs, ours and f"{theirs / ours:.1f}x"]
+        shown = [cell if isinstance(cell, str) else f"{float(f'{cell:.2g}'):g}" if cell else "" for cell in cells]
+        print(f"| `{model}` | {kind} | {subjects:,} | {' | '.join(shown)} |", flush=True)
+        wanted["python"] = wanted["python"] and 5 * steps.get("fit", limit) < limit
+        wanted["command"] = bool(whole) and 5 * steps.get("fit", 0) < limit
+        wanted["peer"] = bool(theirs) and 10 * theirs / peer.repeats < limit
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", nargs="+", choices=tsm.MODELS, default=list(tsm.MODELS))
+    parser.add_argument("--inputs", nargs="+", choices=INPUTS, default=list(INPUTS))
+    parser.add_argument("--sizes", nargs="+", type=int, default=[1000, 10_000, 100_000])
+    parser.add_argument(
+        "--parts", nargs="+", choices=["python", "command", "peer"], default=["python", "command", "peer"]
+    )
+    parser.add_argument("--limit", type=int, default=300)
+    parser.add_argument("--rscript", nargs="+", default=["Rscript"], help="each R that has some of the peers")
+    parser.add_argument("--measure", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--like-peer", action="store_true", help=argparse.SUPPRESS)
+    words = parser.parse_args()
+    if words.measure:
+        measure(words.models[0], words.measure, words.like_peer)
+    else:
+        print(f"| {COLUMNS} |\n{'|---' * (COLUMNS.count('|') + 1)}|")
+        for input_kind in words.inputs:
+            for name in words.models:
+                benchmark(name, input_kind, words)
