@@ -13,7 +13,7 @@ from torch import Tensor
 from . import __version__
 from .data.cohort import Cohort
 from .data.completions import MOST_IMPUTATIONS
-from .data.draws import MOST_DRAWS, Draws, WeightMatrix
+from .data.draws import MOST_DRAWS, SUBGROUP_SEED_STEP, Draws, WeightMatrix
 from .data.groups import subgroups_of, without_constant_covariates
 from .data.sample import Sample
 from .errors import InputError, warn, whole_number
@@ -96,6 +96,7 @@ class Recipe:
     imputations: int | None
     imputes_gaps: bool = True
     whole: Sample | None = None
+    subgroup: int = 0
     _subgroups: dict[str, dict[str, Analysis]] = field(default_factory=dict, init=False, repr=False)
 
     def fit(self) -> Fit:
@@ -111,6 +112,7 @@ class Recipe:
             count = len(features) * self.model.draws(max(-(-count // len(features)), min(count, LEAST_DRAWS_EACH)))[1]
         kind = "survey" if kind == "bootstrap" and sample.design.survey else kind
         draws = Draws(kind, count, self.seed, sample.design.degrees_of_freedom, imputations=len(features) or 1)
+        draws = draws.apart(self.subgroup, SUBGROUP_SEED_STEP)
         result = with_less_memory(
             lambda: fit_draws(first, self.name, self.model, WeightMatrix(sample, draws), features)
         )
@@ -124,18 +126,16 @@ class Recipe:
         key, cells = repr((by, cuts)), self.cohort.completions
         if key not in self._subgroups:
             assert whole.weights is not None
-            paired, fits = whole.draws.kind in PAIRED_KINDS, {}
+            shared, fits = whole.weights.sample if whole.draws.kind in PAIRED_KINDS else None, {}
             alike = replace(self, imputations=None)
             if cells and not cells.supplied:
                 # Imputing within each subgroup keeps the differences between them.
                 gaps = bool(np.isnan(self.cohort.values[cells.rows, cells.predictors]).any())
                 alike = replace(self, imputations=len(cells), imputes_gaps=gaps)
             for number, (name, cohort) in enumerate(subgroups_of(self.cohort, by, cuts).items()):
-                # Other draws are independent between subgroups only under different seeds.
-                seed, shared = (self.seed, whole.weights.sample) if paired else ((self.seed + number) % 2**63, None)
                 with in_subgroup(name):
                     own = without_constant_covariates(cohort)
-                    fits[name] = replace(alike, cohort=own, seed=seed, whole=shared).fit()
+                    fits[name] = replace(alike, cohort=own, subgroup=number, whole=shared).fit()
                 for message in fits[name].warnings:
                     warn(f"In subgroup {name!r}: {message}")
             self._subgroups.clear()
@@ -150,7 +150,9 @@ class Recipe:
         from .data.imputation import DEFAULT_IMPUTATIONS, impute
 
         gaps = self.imputations is not None and self.imputes_gaps
-        return impute(cohort, self.imputations or DEFAULT_IMPUTATIONS, self.seed, missing=gaps)
+        return impute(
+            cohort, self.imputations or DEFAULT_IMPUTATIONS, (self.seed + self.subgroup) % 2**63, missing=gaps
+        )
 
 
 def _cautions(analysis: Analysis, sample: Sample) -> list[str]:

@@ -129,7 +129,7 @@ def test_curves_from_a_given_age_match_the_truth():
     assert curves.estimate.iloc[-1] == pytest.approx(difference.estimate[0])
 
 
-@pytest.mark.parametrize("model", ["cox", "gp"])
+@pytest.mark.parametrize("model", ["cox", "cox_spline", "gp"])
 def test_subgroups_are_separate_fits_with_a_contrast_between(model, tmp_path):
     frame = mixed_frame(1500)
     frame["a"] = frame.a.where(frame.sex == "f", -frame.a)

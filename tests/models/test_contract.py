@@ -174,6 +174,10 @@ def test_incidences_and_survival_sum_to_one(model):
     else:
         assert_allclose(first + second + fit.predict_survival(NEW, TIMES).estimate, 1, atol=1e-6)
     assert first.mean() > second.mean() > 0
+    # The causes share no event, so their draws hardly move together.
+    sample, hazards = fit.analysis.weights.sample, fit.analysis.hazards
+    draws = hazards.cumulative_hazard(sample.profiles[:40], torch.tensor([6.0]).double())[:, :, 0].log().numpy()
+    assert np.mean([np.corrcoef(own.T)[0, 1] for own in draws.swapaxes(0, 1)]) < 0.4
 
 
 @every_model

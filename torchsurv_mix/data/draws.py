@@ -17,7 +17,7 @@ MOST_DRAWS = 100_000
 # A little bag's draw lies this share of the way from the whole ensemble to the bag, as in Fay's replicates.
 # No draw is then left without events.
 BAG_SHARE = 0.5
-IMPUTATION_SEED_STEP = 1_000_003
+IMPUTATION_SEED_STEP, CAUSE_SEED_STEP, SUBGROUP_SEED_STEP = 10**6 + 3, 10**9 + 7, 10**12 + 39
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,7 @@ class Draws:
     chains: int = 1
     design_effect: float = 1.0
     imputations: int = 1
+    resampling_seed: int | None = None
 
     @property
     def first(self) -> int:
@@ -53,8 +54,17 @@ class Draws:
 
     def of_imputation(self, number: int) -> "Draws":
         """One imputation's own draws, which are independent of the others'."""
-        seed = (self.seed + number * IMPUTATION_SEED_STEP) % 2**63
-        return replace(self, count=self.count // self.imputations, seed=seed, imputations=1)
+        seed, resampling = ((each + number * IMPUTATION_SEED_STEP) % 2**63 for each in (self.seed, self.units_seed))
+        return replace(self, count=self.count // self.imputations, seed=seed, resampling_seed=resampling, imputations=1)
+
+    @property
+    def units_seed(self) -> int:
+        """What picks each replicate's units. `seed` is behind all other randomness."""
+        return self.seed if self.resampling_seed is None else self.resampling_seed
+
+    def apart(self, number: int, step: int) -> "Draws":
+        """The same replicates with noise of their own. Causes or subgroups that shared noise would move together."""
+        return replace(self, seed=(self.seed + number * step) % 2**63, resampling_seed=self.units_seed)
 
 
 def uniform_bits(seed: int, streams: Tensor, count: int) -> Tensor:
@@ -142,7 +152,7 @@ class WeightMatrix:
         """The weights of the replicates numbered `index`. In a survey, Rao and Wu's rescaled bootstrap."""
         sample, design = self.sample, self.sample.design
         weight = sample.weight
-        picks = uniform_bits(self.draws.seed, index, design.units - design.survey * len(design.sizes))
+        picks = uniform_bits(self.draws.units_seed, index, design.units - design.survey * len(design.sizes))
         if design.survey:
             sizes = torch.tensor(design.sizes, device=sample.device)
             size, first = (v.repeat_interleave(sizes - 1) for v in (sizes, sizes.cumsum(0) - sizes))
@@ -159,7 +169,7 @@ class WeightMatrix:
         sample = self.sample
         sizes = torch.tensor(sample.design.sizes, device=sample.device)
         stratum = torch.repeat_interleave(sizes)
-        bits = uniform_bits(self.draws.seed, index, len(stratum) + len(sizes))
+        bits = uniform_bits(self.draws.units_seed, index, len(stratum) + len(sizes))
         order = (bits[:, : len(stratum)] + (stratum << 31)).argsort(stable=True)
         # An odd unit is in or out at random.
         ends = sizes.cumsum(0) - sizes + (sizes + bits[:, len(stratum) :] % 2) // 2
@@ -170,7 +180,7 @@ class WeightMatrix:
         """The fold that leaves out each row. Units with events are shared out evenly."""
         sample = self.sample
         has_event = sample.event.new_zeros(sample.design.units).scatter_reduce(0, sample.unit, sample.event, "amax")
-        shuffle = uniform_bits(self.draws.seed, has_event.new_full((1,), 2**40), len(has_event))[0]
+        shuffle = uniform_bits(self.draws.units_seed, has_event.new_full((1,), 2**40), len(has_event))[0]
         rank = ((has_event << 31) + shuffle).argsort(stable=True).argsort()
         return rank[sample.unit] % self.draws.count
 

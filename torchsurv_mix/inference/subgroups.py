@@ -52,7 +52,7 @@ def subgroup_contrasts(
     (first, base), *others = zip(groups, rows, strict=True)
     for name, own_row in others:
         draws = groups[name].draws
-        if draws.kind in PAIRED_KINDS and draws == groups[first].draws:
+        if draws.kind in PAIRED_KINDS and len(draws) == len(groups[first].draws):
             limits = groups[name].limits(effects[name] - effects[first], whole.level)
         else:
             limits = _independent_difference(own_row, base)

@@ -148,8 +148,7 @@ class Dynamic(Model):
     ) -> DynamicHazards:
         """The draws, with time in the data's own unit."""
         sample, strata, span = weights.sample, terms.strata, float(edges[-1] - edges[0])
-        # Causes share the seed but no event, so their first events give each its own random streams.
-        stream = 2**41 + 2 * MOST_BINS * int(sample.event.argmax())
+        stream = 2**41
         states, drawn_rates = state_draws(likelihood, smoother, terms.prior(), weights, stream + MOST_BINS)
         if self.filter != "unscented":  # Its sigma points already see the skew.
             states[:, :strata] += skew_of_intercepts(likelihood, smoother)[..., None]

@@ -1,7 +1,7 @@
 """What a model declares: its options, its kind of draws, and how it is fitted."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import pandas as pd
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ...data.cohort import Cohort
-from ...data.draws import Draws, Kind, WeightMatrix
+from ...data.draws import CAUSE_SEED_STEP, Draws, Kind, WeightMatrix
 from ...data.sample import Sample
 from ...errors import InputError
 from ...layers.hazards import CauseSpecificHazards, Hazards
@@ -90,7 +90,8 @@ class Model(Options):
         """Fit each cause in turn, with the others as censoring. A model that fits them jointly overrides this."""
         if len(causes) == 1:
             return self.fit(sample, weights)
-        return joined({cause: self.fit(sample.for_cause(code), weights) for code, cause in enumerate(causes, 1)})
+        apart = [WeightMatrix(weights.sample, weights.draws.apart(k, CAUSE_SEED_STEP)) for k in range(len(causes))]
+        return joined({cause: self.fit(sample.for_cause(k + 1), apart[k]) for k, cause in enumerate(causes)})
 
 
 def joined(by_cause: dict[str, Fitted]) -> Fitted:
@@ -115,6 +116,6 @@ def joined(by_cause: dict[str, Fitted]) -> Fitted:
             )
             for name in fits[0].tables
         },
-        max(made, key=lambda draws: draws.design_effect, default=None),
+        replace(made[0], design_effect=max(draws.design_effect for draws in made)) if made else None,
         more if all(fitted.more for fitted in fits) else None,
     )
