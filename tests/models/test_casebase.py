@@ -16,6 +16,7 @@ from torchsurv_mix.solvers import elastic_net
 from torchsurv_mix.solvers.linear_case_base import LinearCaseBase
 
 from ..cohorts import LIMITS, age_scale_frame, cohort_of, mixed_frame, sample_of, split_rows, true_hazard
+from ..test_released_checkpoints import FOLDER, NEW
 
 pytestmark = pytest.mark.filterwarnings("ignore::torchsurv_mix.errors.FitWarning")
 R = json.loads(Path(__file__).with_name("causes_reference.json").read_text())
@@ -243,6 +244,13 @@ def test_a_level_without_events_is_named_and_spoils_no_other():
     assert_allclose(*(each.predict_survival(rest[:5], [4])[LIMITS] for each in (fitted, without)), atol=0.04)
 
 
+def test_a_stratum_without_events_has_no_risk():
+    frame = FRAME.assign(event=FRAME.event * (FRAME.site != "west"))
+    fitted = fit(cohort_of(frame, strata="site"), draws=50)
+    assert "site[west]' diverges" in fitted.warnings[0]
+    assert fitted.predict_incidence(frame[frame.site == "west"], [4]).upper.max() < 1e-6
+
+
 @pytest.mark.parametrize(
     ("options", "named"),
     [
@@ -259,3 +267,10 @@ def test_a_level_without_events_is_named_and_spoils_no_other():
 def test_options_that_cannot_be_honoured_are_refused(options, named):
     with pytest.raises(tsm.InputError, match=named):
         fit(cohort_of(mixed_frame(600)), **options)
+
+
+@pytest.mark.parametrize("name", ["casebase_causes", "fine_gray_causes"])
+def test_released_checkpoints_of_several_causes_give_the_answers_that_they_gave(name):
+    """These hold the parts that a fit of one cause with default options lacks. Never write them again."""
+    risks = tsm.load(FOLDER / f"{name}.ckpt", "cpu").predict_incidence(NEW, [2, 6], cause=2)
+    assert_allclose(risks[LIMITS], pd.read_csv(FOLDER / f"{name}.csv"), rtol=1e-6)

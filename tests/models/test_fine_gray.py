@@ -141,6 +141,7 @@ def test_it_says_what_it_is_and_refuses_what_it_cannot_give(tmp_path):
         with pytest.raises(tsm.InputError, match="Subdistribution"):
             refused()
     assert set(fit.exposure_response().estimand) == {"incidence"}
+    assert fit.predict_incidence(frame[:1], [2], cause=2).cause[0] == "2"
     assert "log_likelihood" not in set(fit.evaluate(cohort).metric)
     assert abs(fit.residuals("schoenfeld", cohort).groupby("term").residual.sum()).max() < 1e-5
     with pytest.raises(tsm.InputError, match="fine_gray"):

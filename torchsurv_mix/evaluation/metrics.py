@@ -78,12 +78,10 @@ class Metrics:
 
     @cached_property
     def _origins(self) -> Sample:
-        """Each row with its subject's profile at the start, and with its own position as `source`."""
-        sample = replace(self.sample, source=torch.arange(len(self.sample), device=self.sample.device))
-        if len(sample.first_rows) == len(sample):
-            return sample
-        origin = self.scoring.weights.origin
-        return replace(sample, x=sample.x[origin], stratum=sample.stratum[origin])
+        """Each row's subject as it was at the start, with the row's own `event`, and its position as `source`."""
+        sample = self.sample
+        origins = sample if len(sample.first_rows) == len(sample) else sample[self.scoring.weights.origin]
+        return replace(origins, event=sample.event, source=torch.arange(len(sample), device=sample.device))
 
     def _risks(self, times: Tensor, forecaster: Forecaster, rows: Sample) -> Tensor:
         """[rows, times]."""

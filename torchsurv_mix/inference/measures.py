@@ -107,8 +107,10 @@ class Incidence(Measure):
         return take(running_total(gains), self.places)
 
 
-class SubdistributionIncidence(Measure):
+class SubdistributionIncidence(Incidence):
     """The chance of one cause, 1 - exp(-H). From a later `start`, it is among those whom no cause has yet taken."""
+
+    __init__ = Measure.__init__  # It needs no steps.
 
     def __call__(self, profiles: Profiles, draws: slice) -> Tensor:
         if not self.start and isinstance(self.hazards, CauseSpecificHazards):

@@ -22,6 +22,7 @@ from .smooth_terms import SmoothTerms
 MOST_COEFFICIENTS = 2000
 # Holds the draws of a diverging coefficient, in whose direction there is no information.
 DIVERGING_RIDGE = 1e-2
+LARGEST_VARIANCE = 1e8
 
 
 def fit_linear(terms: CaseBaseTerms, smooths: SmoothTerms, weights: WeightMatrix, causes: list[str]) -> Fitted:
@@ -52,6 +53,8 @@ def fit_linear(terms: CaseBaseTerms, smooths: SmoothTerms, weights: WeightMatrix
         noise = gradient_covariance(residuals, sample) + full.precision[0].diag()
         covariance = full.covariance[0] @ noise @ full.covariance[0]
 
+    # A stratum without events leaves its whole baseline undetermined, although only the intercept runs off.
+    full.solution.unsettled |= full.covariance.diagonal(0, -2, -1) > LARGEST_VARIANCE
     coefficients = torch.cat([full.solution.parameters, _draws(full, residuals, weights)])
     by_cause, linear = {}, slice(len(smooths.linear.terms))
     for cause, part in zip(causes, chunks(len(covariance), width), strict=True):
