@@ -52,7 +52,7 @@ class Sample:
         weight = weight / mean_weight
         filled = np.where(np.isnan(x), np.euler_gamma, x) if np.isnan(x).any() else x
         fingerprint = filled @ np.sqrt(np.arange(2.0, x.shape[1] + 2)) + np.pi * weight + np.e * cohort.event[rows]
-        order = np.lexsort((fingerprint, -cohort.entry[rows], -cohort.exit[rows], -stratum))
+        order = _sorted_rows(-stratum, -cohort.exit[rows], -cohort.entry[rows], fingerprint)
         rows = rows[order]
         design, unit = design_of(cohort, rows, mean_weight)
         history = cohort.history and Measurements.of(cohort.history, rows, device).encoded(cohort.history, encoding)
@@ -152,6 +152,19 @@ class Sample:
     def late_entry(self) -> bool:
         entries = self.entry[self.first_rows]
         return bool(entries.max() > entries.min())
+
+
+def _sorted_rows(stratum: np.ndarray, time: np.ndarray, *tie_breakers: np.ndarray) -> np.ndarray:
+    """The stable order by each key in turn. Where times seldom tie, only the ties need the slow sort by all keys."""
+    keys, probe = (*tie_breakers[::-1], time), time[:: max(1, len(time) // 1000)]
+    if len(np.unique(probe)) < 0.7 * len(probe) or len(time) < 5000:
+        return np.lexsort((*keys, stratum))
+    order = np.argsort(time)
+    same = np.diff(time[order]) == 0
+    tied = np.append(same, False) | np.append(False, same)
+    rows = np.sort(order[tied])
+    order[tied] = rows[np.lexsort([key[rows] for key in keys])]
+    return order[np.argsort(stratum[order], kind="stable")] if stratum.any() else order
 
 
 def _refuse_nothing_to_fit(cohort: Cohort, rows: np.ndarray) -> None:
