@@ -274,3 +274,10 @@ def test_released_checkpoints_of_several_causes_give_the_answers_that_they_gave(
     """These hold the parts that a fit of one cause with default options lacks. Never write them again."""
     risks = tsm.load(FOLDER / f"{name}.ckpt", "cpu").predict_incidence(NEW, [2, 6], cause=2)
     assert_allclose(risks[LIMITS], pd.read_csv(FOLDER / f"{name}.csv"), rtol=1e-6)
+
+
+def test_an_exported_program_integrates_the_same_hazards(tmp_path):
+    fitted, row = fit(cohort_of(FRAME, covariates=[]), baseline="weibull", time_varying=["a"]), FRAME[["a", "b"]][:2]
+    program = torch.export.load(fitted.export(tmp_path / "survival.pt2")).module()
+    survival = program(torch.tensor(row.to_numpy()), torch.tensor([4.0, 0.0, 1.0]).double())[0]
+    assert_allclose(survival.flatten(), fitted.predict_survival(row, [4, 0, 1]).estimate)

@@ -13,6 +13,7 @@ from .scores import Score
 from .splines import Basis, LinearBasis, SplineBasis
 
 NODES = 3
+RULE = [part.tolist() for part in np.polynomial.legendre.leggauss(NODES)]
 EVEN_CELLS, LOG_CELLS, CELLS_BETWEEN_KNOTS = 16, 24, 3
 # Incidence shares out each drop in survival among the causes, on steps this much finer than the cells.
 STEPS_IN_CELL = 4
@@ -80,8 +81,10 @@ class TimeBasis(Part):
         """
         ends = self.positions(times)
         bounds = torch.cat([self.edges, self.positions(breaks)])
-        grid = torch.cat([bounds.minimum(ends.max()), ends]).unique()
-        points, weights = (grid.new_tensor(part) for part in np.polynomial.legendre.leggauss(NODES))
+        grid = torch.cat([bounds.minimum(ends.max()), ends])
+        # An exported program's shapes cannot depend on values, so it keeps the cells of no width.
+        grid = grid.sort().values if torch.compiler.is_exporting() else grid.unique()
+        points, weights = (grid.new_tensor(part) for part in RULE)
         half = grid.diff()[:, None] / 2
         nodes = self.times((grid[:-1, None] + half * (1 + points)).flatten())
         weights = (half * weights * self.scale).flatten()
@@ -135,7 +138,7 @@ class SmoothHazards(Hazards):
         if self.drift is None:
             return (self.score(profiles.x, draws).double().mT @ basis[: self.channels]).add_(baseline)
         moved = (profiles.x[:, None] + times[:, None] * self.drift).flatten(0, 1)
-        score = self.score(moved, draws).double().unflatten(2, (len(profiles), len(times)))
+        score = self.score(moved, draws).double().unflatten(2, (profiles.x.shape[0], times.shape[0]))
         return score.mul_(basis[: self.channels, None]).sum(1).add_(baseline)
 
     def log_hazard(self, profiles: Profiles, times: Tensor, draws: slice = EVERY_DRAW) -> Tensor:
