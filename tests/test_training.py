@@ -88,7 +88,8 @@ RANK = """
 import sys, pandas, torch, torchsurv_mix as tsm
 torch.distributed.init_process_group("gloo", init_method="file://" + sys.argv[1] + "/group", rank=1, world_size=2)
 cohort = tsm.Cohort.from_frame(pandas.read_pickle(sys.argv[1] + "/frame"), "time", "event", ["a", "b"])
-tsm.fit(cohort, "logistic_hazard", draws=5, epochs=8, device="cpu", trainer={"strategy": "ddp"}).save(sys.argv[1] + "/1")
+fit = tsm.fit(cohort, "logistic_hazard", draws=5, epochs=8, device="cpu", trainer={"strategy": "ddp"})
+fit.save(sys.argv[1] + "/1")
 torch.distributed.destroy_process_group()
 """
 

@@ -152,6 +152,8 @@ def test_a_wrapped_fit_is_scored_and_reported_without_intervals(tmp_path):
     assert np.isnan(curves(fit)[:, 1:]).all()
     assert np.isfinite(fit.evaluate()[LIMITS[0]]).all()
     assert "pycox" in fit.report(tmp_path / "report.html").read_text()
+    with pytest.raises(tsm.InputError, match="cannot be fitted again"):
+        fit.subgroups("sex")
 
 
 @pytest.mark.parametrize(

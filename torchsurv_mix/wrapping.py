@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from .data.cohort import Cohort
-from .data.draws import Draws, WeightMatrix
+from .data.draws import Draws, Kind, WeightMatrix
 from .data.sample import Sample
 from .errors import InputError
-from .fitting import fit_draws
+from .fitting import Recipe, fit_draws
 from .layers.hazards import Hazards
 from .layers.proportional import BaselineBuilder
 from .layers.pycox_hazards import TIME_ROUNDING, CoxTimeHazards, MappedScore, MassScore
@@ -71,6 +71,8 @@ def from_pycox(
     if not isinstance(networks[0], nn.Module):
         raise InputError(f"Expected a pycox model, a torchtuples Model or a torch module, not {type(model).__name__}.")
     sample = Sample.from_cohort(cohort, resolve_device(device))
+    wrapped = _Wrapped(type(model).__name__, head)
+    wrapped.check_history(sample)
     with torch.no_grad():
         network = mapped_networks(networks, x, sample, len(cohort), timed=head == "cox_time")  # type: ignore[arg-type]
         if head in ("cox", "cox_time"):
@@ -79,9 +81,9 @@ def from_pycox(
             hazards, last = _cox_hazards(models, network, sample, cohort.causes, head)
         else:
             hazards, last = _grid_hazards(_cuts(models, cuts), network, sample, cohort.causes, head, len(models))
-    wrapped = _Wrapped(type(model).__name__, head)
     wrapped.hazards = hazards
     fit = fit_draws(cohort, "pycox", wrapped, WeightMatrix(sample, Draws("bootstrap", len(replicates), 0)))
+    fit.recipe = Recipe(cohort, "pycox", wrapped, len(replicates), 0, sample.device, None)
     reference = fit.analysis.reference
     reference.last_exit = reference.last_exit.clip(max=last * (1 + TIME_ROUNDING))
     reference.time = min(reference.time, last)
@@ -95,6 +97,10 @@ class _Wrapped(Model):
 
     def __post_init__(self) -> None:
         self.hazards = Hazards()
+
+    def draws(self, asked: int | None) -> tuple[Kind, int]:
+        """Only a refit asks."""
+        raise InputError("A wrapped model cannot be fitted again. Train and wrap one for each subgroup.")
 
     def fit_causes(self, sample: Sample, weights: WeightMatrix, causes: list[str]) -> Fitted:
         return Fitted(self.hazards)

@@ -9,7 +9,7 @@ from torchsurv_mix import runtime
 from torchsurv_mix.layers.layer_chain import LAYERS, chain_of, run_chain
 
 from ..cohorts import cohort_of
-from .test_contract import FRAME, curves, every_answer
+from .test_contract import FRAME, NEW, TIMES, curves, every_answer
 
 pytestmark = pytest.mark.filterwarnings("ignore:Intervals from")
 
@@ -36,6 +36,11 @@ class OtherGate(Gated):
 class Branching(Gated):
     def forward(self, x):
         return super().forward(x) if self.first.weight.sum() < 100 else self.first(x)
+
+
+class AlwaysDropping(Gated):
+    def forward(self, x):
+        return self.first(nn.functional.dropout(x))
 
 
 def quick(module, model="neural_cox", cohort=None, **options):
@@ -69,6 +74,14 @@ def test_any_other_module_must_be_given_again_and_is_checked(module, tmp_path):
     for given, message in ((None, r"load\(path, module="), (OtherGate, "other outputs"), (layered, "other names")):
         with pytest.raises(tsm.InputError, match=message):
             tsm.load(path, module=given)
+
+
+def test_joint_causes_on_any_module_export_as_a_program(tmp_path):
+    frame = FRAME.assign(event=FRAME.event * (1 + (FRAME.family % 3 == 0)))
+    fit = quick(Gated, "logistic_hazard", cohort_of(frame, covariates=[], causes=[1, 2]))
+    program = torch.export.load(fit.export(tmp_path / "model.pt2")).module()
+    found = program(torch.tensor(NEW[["a", "b"]].to_numpy()), torch.tensor(TIMES).double())
+    assert_allclose(torch.stack(found, -1).flatten(0, 1), curves(fit), atol=1e-6)
 
 
 def test_a_module_is_refused_for_a_checkpoint_without_one(tmp_path):
@@ -110,6 +123,7 @@ def test_batch_statistics_are_learned_frozen_weights_are_kept_and_the_original_i
     [
         ({"module": nn.Linear(3, 1)}, r"must map \[rows, 4\]"),
         ({"module": nn.Linear(4, 1), "model": "logistic_hazard"}, "2 outputs a row.*time_degree"),
+        ({"module": AlwaysDropping}, "random in evaluation mode"),
         ({"module": nn.ReLU()}, "no weights"),
         ({"module": nn.Linear(4, 1).requires_grad_(False)}, "no weights to train"),
         ({"module": lambda: nn.Linear(4, 1)}, "numbers of inputs and outputs"),

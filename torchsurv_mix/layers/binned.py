@@ -51,9 +51,12 @@ class BinnedHazards(Hazards):
             predictor = BIN_HAZARDS[self.link](predictor.clamp_(min=-700)).log_() - self.edges.diff()[bins].log()
         return predictor[..., None]
 
+    def reached(self, times: Tensor) -> slice:
+        """The bins up to the last of `times`. An exported program's shapes cannot depend on them, so it takes all."""
+        return slice(None if torch.compiler.is_exporting() else int(bin_of(self.edges, times).max()) + 1)
+
     def cumulative_hazard(self, profiles: Profiles, times: Tensor, draws: slice = EVERY_DRAW) -> Tensor:
-        # An exported program's shapes cannot depend on the times.
-        reached = slice(None if torch.compiler.is_exporting() else int(bin_of(self.edges, times).max()) + 1)
+        reached = self.reached(times)
         spent = time_in_bins(self.edges, torch.zeros_like(times), times)
         predictor = self._predictor(profiles, reached, draws)
         if self.link != "log":

@@ -37,7 +37,7 @@ class MultinomialHazards(Hazards):
         return (self._log_hazards(profiles, bins, draws) - self.knots.diff()[bins].log()).movedim(0, -1)
 
     def cumulative_hazard(self, profiles: Profiles, times: Tensor, draws: slice = EVERY_DRAW) -> Tensor:
-        reached = slice(int(bin_of(self.knots, times).max()) + 1)
+        reached = self.by_cause[0].reached(times)
         shares = time_in_bins(self.knots, torch.zeros_like(times), times) / self.knots.diff()
         return (self._log_hazards(profiles, reached, draws).exp_() @ shares[:, reached].T).movedim(0, -1)
 

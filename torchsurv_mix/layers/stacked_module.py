@@ -103,12 +103,14 @@ class StackedModule(Part):
         """One draw, as yet without its code."""
         try:
             # This also gives lazy layers their weights.
-            answer = module(*_arguments(probe, widths, whole)).detach()
+            answer, again = (module(*_arguments(probe, widths, whole)).detach() for _ in range(2))
         except (RuntimeError, TypeError, ValueError, IndexError, AttributeError) as error:
             shapes = " and ".join(f"[rows, {width}]" for width in widths)
             raise InputError(f"{name} must map {shapes} to a tensor, and it failed: {error}") from error
         if not answer.dim() or len(answer) != len(probe):
             raise InputError(f"{name} must give a line for each of {len(probe)} rows, not {list(answer.shape)}.")
+        if not torch.allclose(answer, again, atol=1e-5, equal_nan=True):
+            raise InputError(f"{name} is random in evaluation mode. Tie its dropout or noise to `self.training`.")
         tensors = [
             ModuleTensor(key, tensor.detach()[None], not tensor.requires_grad)
             for key, tensor in tensors_of(module).items()
@@ -167,8 +169,8 @@ class StackedModule(Part):
 
     def reproduces(self) -> bool:
         found = self(self.probe, slice(1))[0]
-        scale = 1 + float(self.answer.abs().max())
-        return found.shape == self.answer.shape and torch.allclose(found, self.answer, 0, 1e-3 * scale)
+        scale = 1 + float(self.answer.nan_to_num(0, 0, 0).abs().max())
+        return found.shape == self.answer.shape and torch.allclose(found, self.answer, 0, 1e-3 * scale, equal_nan=True)
 
     def attach(self, source: ModuleSource) -> None:
         """Take the code of a loaded module, after checking that it is the one that was fitted."""
@@ -205,7 +207,7 @@ class Code:
 
     def one(self, tensors: Tensors, arguments: tuple[Tensor, ...]) -> Tensor:
         try:
-            return functional_call(self.module, tensors, arguments).reshape(len(arguments[0]), -1)
+            return functional_call(self.module, tensors, arguments).reshape(arguments[0].shape[0], -1)
         except ValueError as error:  # Batch normalisation raises this for a single row.
             raise InputError(f"'module' failed on {len(arguments[0])} rows: {error}") from error
 

@@ -21,6 +21,7 @@ import torch
 from torch import distributed
 
 from ..errors import InputError
+from ..runtime import with_less_memory
 from .training_run import Run, TrainerSettings, current_run, running
 
 Result = TypeVar("Result")
@@ -40,6 +41,8 @@ def launched_place(settings: TrainerSettings, places: list[torch.device]) -> tup
     if not distributed.is_initialized():
         distributed.init_process_group("gloo")  # Only finished weights travel, and through the CPU.
     local = int(os.environ.get("LOCAL_RANK", 0))
+    if places == [torch.device("cuda", 0)]:
+        places = [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
     return distributed.get_rank(), places[local % len(places)]
 
 
@@ -59,7 +62,12 @@ def share_out(work: Callable[[slice], Result], count: int, device: torch.device)
         mine = shares[run.rank]
         distributed.all_gather_object(answers, _answer(jobs[run.rank]) if mine.stop > mine.start else None)
         return [_result(answer, device) for answer in answers if answer is not None]
-    threads = torch.get_num_threads()
+    return _with_workers(run, jobs, device)
+
+
+def _with_workers(run: Run, jobs: list[partial[Result]], device: torch.device) -> list[Result]:
+    """This process does the first job. The workers stay until the run ends, since they take seconds to start."""
+    size, threads = len(jobs), torch.get_num_threads()
     while len(run.workers) < size - 1:
         run.workers.append(_Worker())
         run.closing.callback(run.workers[-1].stop)
@@ -68,14 +76,14 @@ def share_out(work: Callable[[slice], Result], count: int, device: torch.device)
         worker.send((_packed(job), str(place), max(1, threads // size)))
     torch.set_num_threads(max(1, threads // size))
     try:
-        first = jobs[0]()
+        first, others = jobs[0](), [worker.receive() for worker in workers]
     except BaseException:
         run.closing.close()  # Their answers must not be taken for those of a later job.
         run.workers.clear()
         raise
     finally:
         torch.set_num_threads(threads)
-    return [first, *(_result(answer, device) for answer in [worker.receive() for worker in workers])]
+    return [first, *(_result(answer, device) for answer in others)]
 
 
 def _run_of(run: Run, rank: int) -> Run:
@@ -87,7 +95,7 @@ def _run_of(run: Run, rank: int) -> Run:
 
 def _do(work: Callable[[slice], Result], share: slice, run: Run) -> Result:
     with running(run), torch.no_grad():
-        return work(share)
+        return with_less_memory(partial(work, share))
 
 
 def _packed(value: object) -> bytes:

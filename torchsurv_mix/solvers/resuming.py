@@ -16,7 +16,7 @@ class Resuming(pl.Callback):
     def __init__(self, path: Path, seconds: float, steps: int) -> None:
         self.path, self.seconds, self.steps = path, seconds, steps
         self.saved_at = monotonic()
-        self.saved = read_archive(path) if path.exists() else {"step": 0}
+        self.saved: Any = read_archive(path) if path.exists() else {"step": 0}
         if not isinstance(self.saved, dict) or "step" not in self.saved:
             raise InputError(f"The saved state of training, {path}, is damaged. Delete it to train that part again.")
         self.first_step = self.saved["step"]

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
+from typing import Any
 
 import pytorch_lightning as pl
 import torch
@@ -35,16 +36,17 @@ class _Steps:
 @contextmanager
 def _alone_and_quiet() -> Iterator[None]:
     loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric", "lightning")]
-    levels, rank = [logger.level for logger in loggers], rank_zero_only.rank
+    process: Any = rank_zero_only
+    levels, rank = [logger.level for logger in loggers], process.rank
     try:
-        rank_zero_only.rank = 0  # Every process logs its own draws.
+        process.rank = 0  # Every process logs its own draws.
         for logger in loggers:
             logger.setLevel(logging.ERROR)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
             yield
     finally:
-        rank_zero_only.rank = rank
+        process.rank = rank
         for logger, level in zip(loggers, levels, strict=True):
             logger.setLevel(level)
 

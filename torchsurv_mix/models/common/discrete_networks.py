@@ -125,8 +125,8 @@ class DiscreteNetworks(BaggedModel):
             ]
             logits = _Logits(learners, torch.stack(intercepts, 1).to(dtype), basis.to(dtype))
             minibatches = [
-                logits.minibatch(*batch, take(training, rows).to(dtype), take(stopping, rows).to(dtype))
-                for rows, *batch in batches
+                logits.minibatch(x, stratum, loss, take(training, rows).to(dtype), take(stopping, rows).to(dtype))
+                for rows, x, stratum, loss in batches
             ]
             outcome = self.optimise(sample.device, logits, logits.penalty, minibatches)
             yield Trained([learner.score() for learner in learners], *outcome, logits.intercepts)
