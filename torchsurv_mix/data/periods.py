@@ -21,7 +21,9 @@ FINE_BINS = 48
 MOST_EXACT_PERIODS, USUAL_PERIODS = 400, 100
 STEPS_IN_WINDOW = 10
 MOST_EXPOSURE_TIMES = 2000
-WIDEST_SHARE = 1 / 12
+WIDEST_SHARE = 0.09
+# Tied events are spread by default once that takes this share off the time at risk, as when times are those of visits.
+COARSE_TIMES = 0.03
 NEARLY = 1e-6
 
 Bins = int | Sequence[float] | None
@@ -115,8 +117,8 @@ def period_edges(sample: Sample, bins: Bins, lattice: Lattice | None = None) -> 
     # A cut that rounding left just short of an exit would put that exit in the next period.
     exits = sample.exit.unique()
     nearest = exits[(torch.searchsorted(exits, just_after(cuts), right=True) - 1).clamp_(min=0)]
-    cuts = torch.where(just_after(nearest) >= cuts, nearest.minimum(just_after(cuts)), cuts)
-    edges = torch.cat([ends, cuts[(cuts > ends[0]) & (just_after(cuts) < ends[1])]]).unique()
+    cuts = torch.where((nearest > cuts) & (nearest <= just_after(cuts)), nearest, cuts)
+    edges = torch.cat([ends, cuts[(cuts > just_after(ends)[0]) & (just_after(cuts) < ends[1])]]).unique()
     if edges.diff().max() > WIDEST_SHARE * ends.diff():
         edges = torch.cat([edges, bin_edges(sample, None)]).unique()
     return edges
@@ -152,7 +154,7 @@ class AtRisk:
     `event_period` is each row's, or -1 if it has no event or the event came before then.
     """
 
-    def __init__(self, sample: Sample, edges: Tensor, ties: str = "recorded") -> None:
+    def __init__(self, sample: Sample, edges: Tensor, ties: str | None = "recorded") -> None:
         self.sample, self.edges = sample, edges
         self.first = torch.zeros_like(sample.event)
         self.opening = 0
@@ -163,7 +165,9 @@ class AtRisk:
         last = exit_bin(edges, sample)
         counted = (sample.event > 0) & ((last >= self.first) | (last < self.opening))
         self.event_period = torch.where(counted, last, -1)
-        self.late = recorded_late(sample, edges) if ties == "spread" else torch.zeros_like(sample.exit)
+        self.late = recorded_late(sample, edges)
+        if ties == "recorded" or (ties is None and self.late.sum() < COARSE_TIMES * (sample.exit - sample.entry).sum()):
+            self.late.zero_()
 
     def time(self, rows: slice | Tensor) -> Tensor:
         """[rows, periods]."""

@@ -9,7 +9,7 @@ from .splines import Basis, SplineBasis, tensor_penalties
 
 EVERY_PERIOD = slice(None)
 Periods = slice | Tensor
-FADING_POWER, LEAST_FADING = 4, 1e-4
+FADING_POWER, LEAST_FADING = 8, 1e-3
 
 
 def grid_basis(places: Tensor, knots: int, *, centred: bool = False) -> tuple[Tensor, Tensor]:
@@ -24,7 +24,8 @@ def grid_basis(places: Tensor, knots: int, *, centred: bool = False) -> tuple[Te
 def fading_basis(lags: Tensor, knots: int) -> tuple[Tensor, Tensor]:
     """`grid_basis` with a second penalty, on the size of the curve towards its last lag. Both are diagonal.
 
-    Most effects fade there. REML finds out whether this one does, and otherwise turns the penalty off.
+    Most effects fade there. REML finds out whether this one does, and otherwise turns the penalty off. The line that
+    fades most has neither penalty, so that a weak effect is never shrunk to nothing.
     """
     columns, penalties = grid_basis(lags, knots)
     if not len(penalties):
@@ -38,7 +39,7 @@ def fading_basis(lags: Tensor, knots: int) -> tuple[Tensor, Tensor]:
     rotation[:, :2] = rotation[:, :2] @ np.linalg.eigh(lines.T @ lines)[1]
     rotation /= np.sqrt(np.square(values @ rotation).mean(0)) * np.sign(values[0] @ rotation)
     roughness, size = roughness @ rotation**2, fading @ np.square(values @ rotation)
-    roughness[:2] = 0
+    roughness[:2] = size[1] = 0
     return lags.new_tensor(values @ rotation), lags.new_tensor(np.stack([roughness, size / size.max()]))
 
 

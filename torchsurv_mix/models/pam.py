@@ -35,8 +35,8 @@ class Pam(Model):
     bins: int | list[float] | None = option(
         None, count_or_times, "a number of periods, or their cuts; cuts from the start of follow-up end it at the last"
     )
-    ties: str = option(
-        "spread", OneOf("spread", "recorded"), "tied events are spread back over their period, or taken as recorded"
+    ties: str | None = option(
+        None, OneOf("spread", "recorded"), "whether tied events are spread back over their period; by default if many"
     )
 
     def __post_init__(self) -> None:

@@ -4,14 +4,13 @@ CHANGES = {
     "smooth": ["age"],
     "pairs": [["a", "b"]],
     "time_varying": ["a"],
-    "random_effect": True,
     "knots": 3,
     "pair_knots": 3,
     "time_knots": 3,
     "baseline_knots": 4,
     "bins": 6,
-    "ties": "recorded",
+    "ties": "spread",
 }
 NEEDS = {"pair_knots": {"pairs": [["a", "b"]]}, "time_knots": {"time_varying": ["a"]}}
 
-CASE = Case({"draws": 40}, CHANGES, binned=True, needs=NEEDS)
+CASE = Case({"draws": 40}, CHANGES, binned=True, needs=NEEDS, elsewhere=("random_effect",))

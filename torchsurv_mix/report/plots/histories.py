@@ -75,12 +75,11 @@ def critical_windows(table: pd.DataFrame) -> Figure:
 @styled
 def partial_effect(table: pd.DataFrame) -> Figure:
     """The surface over lag and dose. Dots mark where the interval excludes zero."""
-    figure, grid = _by_exposure(table, 3.9)
+    (figure, grid), most = _by_exposure(table, 3.9), max(float(table["estimate"].abs().max()), 1e-9)
     for axes, name, lines in grid:
         levels = list(lines["value"].unique()) if isinstance(lines["value"].iloc[0], str) else []
         lines = lines.assign(value=lines["value"].map(levels.index) if levels else lines["value"].astype(float))
         surface = lines.pivot_table(index="value", columns="lag", values="estimate")
-        most = max(float(surface.abs().max().max()), 1e-9)
         edges = (_edges(axis.to_numpy(dtype=float)) for axis in (surface.columns, surface.index))
         mesh = axes.pcolormesh(*edges, surface, cmap="RdBu_r", vmin=-most, vmax=most, rasterized=True)
         clear = lines[(lines["lower"] > 0) | (lines["upper"] < 0)]
