@@ -1,6 +1,7 @@
 """The checkpoint file. docs/checkpoints.md gives the format."""
 
 import json
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, replace
 from importlib import import_module
@@ -35,7 +36,8 @@ def save(fit: Fit, path: Path) -> Path:
     if analysis.adjusted and analysis.weights is not None:
         difference = fit.incidence_difference if analysis.hazards.subdistribution else fit.survival_difference
         lags = () if analysis.hazards.separable else (fit.lag_response, fit.critical_windows, fit.partial_effect)
-        for headline in (fit.hazard_ratio, difference, fit.exposure_response, *lags):
+        headlines: list[Callable[[], object]] = [fit.hazard_ratio, difference, fit.exposure_response, *lags]
+        for headline in headlines:
             # A default contrast that does not exist, as with coinciding quartiles, must not lose the fit.
             with suppress(InputError):
                 headline()

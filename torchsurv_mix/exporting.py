@@ -88,7 +88,7 @@ def export(analysis: Analysis, model: str, path: Path, start: float | None, leve
     measure = analysis.measure(Survival, np.array([reference.last_exit.min()]), start)
     analysis.check_times(measure, np.array([reference.first_entry.argmin()]))
     columns = [{"name": p.name, "levels": p.levels} for p in encoding.predictors]
-    columns += [{"name": encoding.strata_column, "levels": encoding.strata}] * (encoding.strata_column is not None)
+    columns += [{"name": str(encoding.strata_column), "levels": encoding.strata}] * (encoding.strata_column is not None)
     row = [0.0 if p.levels else float(p.own_units(p.centre[0])) for p in encoding.predictors]
     table = torch.tensor([row + [0.0] * (len(columns) - len(row))] * 3, dtype=torch.float64, device=CPU)
     times = torch.linspace(measure.start, float(measure.times), 5, dtype=torch.float64, device=CPU)

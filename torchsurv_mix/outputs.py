@@ -101,14 +101,14 @@ class Findings:
         self.fit, self.request = fit, request
         self.tables = {"summary": fit.summary(), **fit.tables}
         self.warnings = list(fit.warnings)
-        when, ends = request.having("time", "start"), {"low": request.low, "high": request.high}
-        self._add("estimands", partial(contrast_table, fit, exposures=request.exposures, **ends, **when))
-        curves = when | {"simultaneous": request.simultaneous}
+        when, contrast = request.having("time", "start"), request.having("exposures", "low", "high", "time", "start")
+        self._add("estimands", partial(contrast_table, fit, **contrast))
+        curves = request.having("time", "start", "simultaneous")
         self._add("exposure_response", partial(fit.exposure_response, request.exposures, **curves))
         if has_joint_response(fit, request.exposures):
             self._add("joint_response", partial(fit.joint_response, request.exposures, **curves))
         pairs = list(combinations(self._leading(INTERACTING_EXPOSURES), 2))
-        self._add("interactions", *(partial(fit.interaction, *pair, **curves) for pair in pairs))
+        self._add("interactions", *(partial(fit.interaction, a, b, **curves) for a, b in pairs))
         if "coefficients" in fit.tables:
             self._add(
                 "coefficients", *(partial(fit.coefficients, cause=c, level=request.level) for c in fit.analysis.causes)
@@ -117,9 +117,7 @@ class Findings:
             paths = (partial(fit.coefficient_paths, cause=c, level=request.level) for c in fit.analysis.causes)
             self._add("coefficient_paths", *paths)
         splits = request.splits.items()
-        self._add(
-            "subgroups", *(partial(fit.subgroups, *s, exposures=request.exposures, **ends, **when) for s in splits)
-        )
+        self._add("subgroups", *(partial(fit.subgroups, by, cuts, **contrast) for by, cuts in splits))
         self._add("interventions", *(partial(fit.intervention, **rule, **when) for rule in request.rules))
         if fit.analysis.roles.history_time or request.histories:
             self._add_histories()

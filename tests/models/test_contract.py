@@ -100,6 +100,15 @@ def test_known_effects_are_found(model):
 
 
 @every_model
+def test_weights_undo_informative_sampling(model):
+    frame = mixed_frame(3000, seed=3)
+    chance = np.where((frame.a > 0.3) & (frame.event == 1), 1, 0.2)
+    sampled = frame.assign(weight=1 / chance)[np.random.default_rng(0).uniform(size=len(frame)) < chance]
+    predicted = quick_fit(cohort_of(sampled, weights="weight"), model).predict_survival(frame[:400], [5.0]).estimate
+    assert predicted.mean() == pytest.approx(np.exp(-5 * true_hazard(frame[:400])).mean(), abs=0.04)
+
+
+@every_model
 def test_times_recorded_at_visits_give_the_observed_survival(model):
     frame = mixed_frame(800, seed=2)
     onset = np.random.default_rng(0).exponential(1 / true_hazard(frame))

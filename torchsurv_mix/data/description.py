@@ -21,7 +21,8 @@ def _analysed(cohort: Cohort) -> Cohort:
 
 
 def exclusion_flow(cohort: Cohort) -> pd.DataFrame:
-    kept, lines = np.ones(len(cohort), dtype=bool), []
+    kept = np.ones(len(cohort), dtype=bool)
+    lines: list[tuple[Any, ...]] = []
     for (name, reason), mask in [(("", "all rows"), ~kept), *_analysed(cohort).left_out.items()]:
         leaving, kept = int((kept & mask).sum()), kept & ~mask
         if leaving or not lines:

@@ -64,7 +64,8 @@ class Roles:
         for name in ("time", "event", "exposures"):
             if name not in given:
                 raise InputError(f"'{name}' is required: name its column.")
-        flags, limits, subset = ({} if keywords.get(name) is None else keywords[name] for name in MAPPINGS)
+        mapped: list[Any] = [{} if keywords.get(name) is None else keywords[name] for name in MAPPINGS]
+        flags, limits, subset = mapped
         flags = {name: name + flags for name in given["exposures"]} if isinstance(flags, str) else flags
         given["below_limit"] = {name: str(flag) for name, flag in _mapping("below_limit", flags).items()}
         if not isinstance(limits, Mapping):

@@ -33,9 +33,9 @@ def entry_and_exit(
     if roles.entry_age:
         age = numbers(table[roles.entry_age])
         gaps[roles.entry_age] = np.isnan(age)
-        for name, values in ((roles.entry_age, age), (roles.time, exit_), (roles.entry, entry)):
-            if name and values is not None:
-                refuse_rows(table[name], values < 0, "is negative", "Ages and follow-up must be zero or more.")
+        for source, values in ((roles.entry_age, age), (roles.time, exit_), (roles.entry, entry)):
+            if source and values is not None:
+                refuse_rows(table[source], values < 0, "is negative", "Ages and follow-up must be zero or more.")
         exit_, entry = age + exit_, age if entry is None else age + entry
 
     def named(values: np.ndarray, name: str | None) -> pd.Series:

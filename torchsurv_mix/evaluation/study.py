@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
 from ..data.roles import as_list
 from ..errors import FitWarning, InputError, unknown, whole_number
@@ -25,7 +26,7 @@ def study(
     scenarios: str | Sequence[str] | None = None,
     replicates: int = 20,
     seed: int = 0,
-    device: str = "auto",
+    device: str | torch.device = "auto",
     **options: Any,
 ) -> pd.DataFrame:
     """Fit each model to each simulated cohort, and compare it with the truth at time 5.

@@ -24,6 +24,7 @@ RULES = {
     "floor": "at least {:g}",
     "cap": "at most {:g}",
 }
+OPERATIONS = {"scale": "mul", "shift": "add", "floor": "clamp_min", "cap": "clamp_max"}
 
 
 @dataclass(frozen=True)
@@ -67,9 +68,7 @@ class Rule:
                     continue
                 value = x[:, first] * exposure.scale + exposure.centre[0]
                 own = value.exp() if exposure.log else value
-                moved = {"scale": own.mul, "shift": own.add, "floor": own.clamp_min, "cap": own.clamp_max}[kind](
-                    float(amount)
-                )
+                moved = getattr(own, OPERATIONS[kind])(float(amount))
                 if exposure.log and (moved <= 0).any():
                     raise InputError(f"'{kind}' takes {name!r} to zero or below, and it is modelled as a log.")
                 value = moved.log() if exposure.log else moved

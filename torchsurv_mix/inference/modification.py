@@ -30,7 +30,7 @@ def single_effects(
     flat = settings.reshape(-1, settings.shape[-1])
     means, context = question.averaged(kind, flat)
     effects = means.unflatten(1, settings.shape[:3]).diff()[..., 0]
-    far = question.extrapolated(flat).reshape(settings.shape[:3]).any(-1)
+    far = np.logical_or.reduce(question.extrapolated(flat).reshape(settings.shape[:3]), -1)
 
     def table(values: Any, shown: list[str], flags: np.ndarray) -> pd.DataFrame:
         ends = {end: [question.own_units(line.shown, getattr(line, end)) for line in lines] for end in ("low", "high")}

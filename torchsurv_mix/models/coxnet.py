@@ -35,9 +35,10 @@ EVENTS_PER_EXPOSURE = 2
 
 @dataclass
 class _Search:
-    """The paths of one weight vector, on features divided by `spread`."""
+    """The paths of one weight vector, on features less `centre` and divided by `spread`."""
 
     net: CoxNet
+    centre: np.ndarray
     spread: np.ndarray
     lambdas: np.ndarray
     paths: Paths
@@ -94,7 +95,9 @@ class ElasticNetCox(Model):
             found, settled = search.net.solve(
                 chunk, alphas[family], factor * search.lambdas[family, step], start, tolerance
             )
-            baseline.fit(CoxLikelihood(sets, chunk, self.ties), search.net.columns.scores(found))
+            # The search centres its columns by their weights, and predictions do not.
+            offset = torch.as_tensor(found / search.spread @ search.centre, device=sample.device)
+            baseline.fit(CoxLikelihood(sets, chunk, self.ties), search.net.columns.scores(found) + offset[:, None])
             coefficients.append(found / search.spread)
             converged.append(settled)
 
@@ -138,7 +141,8 @@ class ElasticNetCox(Model):
     def _search(self, sample: Sample, sets: RiskSets, weight: Tensor, seed: int) -> _Search:
         exposures, share = sample.encoding.exposure_width, subject_weights(sample, weight)
         size = float(share.sum())
-        x = sample.x - share @ sample.x / size
+        centre = share @ sample.x / size
+        x = sample.x - centre
         spread = (share @ x.square() / size).sqrt()
         spread = torch.where(spread > 1e-10, spread, 1.0)
         net = CoxNet(Columns(x.div_(spread), exposures), sets, self.ties, size)
@@ -160,7 +164,7 @@ class ElasticNetCox(Model):
         folds = with_folds(sample, weight, self.folds, seed) if self._settings > 1 else weight[None]
         paths = net.paths(folds, alphas, lambdas, host(start[0]), cut=not self.lambdas)
         tuning = Tuning.of(paths.held_out, sample, folds, self.rule) if len(folds) > 1 else None
-        return _Search(net, host(spread), lambdas, paths, tuning, diverging)
+        return _Search(net, host(centre), host(spread), lambdas, paths, tuning, diverging)
 
     def _tables(self, sample: Sample, search: _Search, found: np.ndarray) -> dict[str, pd.DataFrame]:
         encoding, (family, step) = sample.encoding, search.choice
