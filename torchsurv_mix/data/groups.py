@@ -64,6 +64,7 @@ def without_constant_covariates(cohort: Cohort) -> Cohort:
     """Within a subgroup, a covariate that does not vary needs no adjusting for."""
     roles, observed = cohort.roles, pd.DataFrame(cohort.values[cohort.complete])
     varies = (observed.max() > observed.min()).to_numpy() | (np.arange(len(roles.predictors)) < len(roles.exposures))
+    varies |= np.isin(roles.predictors, cohort.history.names if cohort.history else [])
     kept = {name for name, keep in zip(roles.predictors, varies, strict=True) if keep} | {roles.strata}
     lists = {
         role: [name for name in getattr(roles, role) if name in kept] for role in ("covariates", "log", "categorical")
