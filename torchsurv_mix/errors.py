@@ -1,5 +1,7 @@
 """The package's error and warning, and the wording that its messages share."""
 
+import os
+import sys
 import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -15,7 +17,11 @@ class FitWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, FitWarning, stacklevel=3)
+    """The warning names the line that called the package."""
+    frame, level, package = sys._getframe(), 1, os.path.dirname(__file__) + os.sep
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, FitWarning, stacklevel=level)
 
 
 def listing(values: Iterable[object], most: int = 12) -> str:

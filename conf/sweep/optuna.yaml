@@ -13,6 +13,9 @@ spaces:
   logistic_hazard:
     <<: *network
     time_degree: range(0, 3)
+  deephit:
+    <<: *network
+    alpha: interval(0.2, 0.95)
   gp:
     inducing: choice(32, 64, 128)
     time_degree: range(0, 3)

@@ -33,6 +33,8 @@ class DistributedLagModel(LagNetworkOptions, WindowOptions, Pam):
             self.refuse_unused(
                 ["smooth", "pairs", "time_varying", "random_effect", "baseline_knots"], "with form='neural'"
             )
+            if not self.hidden:
+                raise InputError("'hidden' needs at least one layer. Without one, use form='dlnm'.")
         else:
             self.refuse_unused([item.name for item in fields(LagNetworkOptions)], "unless form='neural'")
 
@@ -41,6 +43,14 @@ class DistributedLagModel(LagNetworkOptions, WindowOptions, Pam):
             self.refuse_unused(["time_knots"], "without 'time_varying' or form='general'")
         if self.smooth == [] and self.form == "wce":
             self.refuse_unused(["knots"], "with form='wce' when 'smooth' is empty")
+
+    @property
+    def trainer_settings(self) -> tuple[str, ...]:
+        return ("logger", "resume") if self.form == "neural" else ()
+
+    @property
+    def trainer_settings(self) -> tuple[str, ...]:
+        return ("logger", "resume") if self.form == "neural" else ()
 
     def draws(self, asked: int | None) -> tuple[Kind, int]:
         if self.form == "neural":
