@@ -32,7 +32,8 @@ def prior_draws(count, rng):
     idle_parents = np.column_stack([idle, idle.sum(1)])
     odds = (PRIOR.odds + rng.standard_normal((count, 3)) @ PRIOR.loadings.T)[:, PRIOR.kind]
     inside = rng.logistic(size=(count, 3)) < odds - constants.HEREDITY * idle_parents
-    size = (PRIOR.size + constants.KIND_SPREAD * rng.standard_normal((count, 2)))[:, PRIOR.kind]
+    shared = constants.COHORT_SPREAD * rng.standard_normal((count, 1))
+    size = (PRIOR.size + shared + constants.KIND_SPREAD * rng.standard_normal((count, 2)))[:, PRIOR.kind]
     z = (np.log(SCALES) - size[..., None]) / constants.TERM_SPREAD
     slab = np.exp(-(z**2) / 2) + constants.SHOULDER * np.exp(-((z / constants.SHOULDER_WIDTH) ** 2) / 2)
     state = (np.log(slab) + rng.gumbel(size=slab.shape)).argmax(-1)
@@ -112,6 +113,32 @@ def test_an_effect_through_a_weighted_sum_is_found():
     cohort = with_effects(lambda f: np.logaddexp(0, 2 * f[list("abcdefgh")] @ weights) / 2, columns="abcdefgh")
     chance = tsm.fit(cohort, draws=200, max_sweeps=0).inclusion().set_index(["kind", "term"]).probability
     assert chance["joint_smooth", "weighted sum"] > 0.9
+
+
+@pytest.mark.parametrize(
+    ("curve", "subjects", "error"),
+    [(lambda a: 0.8 * (a > 0.2), 3000, 0.03), (lambda a: 0.4 * np.sin(3 * a), 10_000, 0.015)],
+    ids=["a step is among the shapes", "a wave is not"],
+)
+def test_sharp_curves_are_followed(curve, subjects, error):
+    fit = tsm.fit(with_effects(lambda f: curve(f.a), subjects=subjects, columns="a"), draws=200, max_sweeps=0)
+    a = np.linspace(-2, 2, 20)
+    survival = fit.predict_survival(pd.DataFrame({"a": a, "z": 0, "sex": "f"}), [1]).estimate
+    assert np.sqrt(np.mean((survival - np.exp(-np.exp(curve(a)))) ** 2)) < error
+    assert fit.inclusion().set_index(["kind", "term"]).probability["rough", "a"] > 0.9
+
+
+def test_effects_that_fade_together_share_a_term():
+    cohort = with_effects(
+        lambda f: 0.15 * f[list("abcdef")].sum(axis=1),
+        lambda f: -0.04 * f[list("abcdef")].sum(axis=1),
+        columns="abcdef",
+    )
+    chance = tsm.fit(cohort, draws=200, max_sweeps=0).inclusion().set_index(["kind", "term"]).probability
+    assert chance["joint_time_varying", "weighted sum"] > 0.9
+    assert chance.index.is_unique
+    proportional = tsm.fit(cohort, time_varying=[], draws=40, warmup=10, max_sweeps=0)
+    assert not proportional.inclusion().kind.str.contains("time_varying").any()
 
 
 def test_a_pair_with_a_covariate_modifies_the_effect():

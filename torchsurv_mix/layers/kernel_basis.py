@@ -1,12 +1,13 @@
-"""Low-rank bases of one-column Gaussian processes, from GPyTorch kernels."""
+"""Low-rank bases of one-column Gaussian processes, from GPyTorch kernels, and common dose-response shapes."""
 
 import torch
 from torch import Tensor
+from torch.nn.functional import softplus
 
 KNOTS = 49
 MOST_ROWS = 100_000
 # How many functions of each sort a column's table holds, in this order.
-SMOOTH, ROUGH, FACTORS = 4, 8, 2
+SMOOTH, ROUGH, SHAPES, STEPS, FACTORS = 4, 8, 13, 6, 2
 # The kernels act this far from a column's own scale towards its normal scores, so that a skewed column's
 # crowded end can bend and its sparse end cannot run away.
 WARP = 0.6
@@ -41,11 +42,27 @@ def _leading_functions(covariance: Tensor, mass: Tensor, removed: Tensor, count:
     return functions * torch.where(tilt @ functions < 0, -1.0, 1.0)[..., None, :]
 
 
+def _standardised(functions: Tensor, mass: Tensor) -> Tensor:
+    """`functions` [..., points], with zero mean and unit variance under `mass`."""
+    centred = functions - (functions @ mass)[..., None]
+    return centred / (centred.square() @ mass).sqrt().clamp(min=1e-6)[..., None]
+
+
+def _shapes(points: Tensor, mass: Tensor) -> Tensor:
+    """[inputs, points, functions]: a parabola; bumps, late rises, plateaus and S-curves; and then steps."""
+    points = points[:, None]
+    shifted = points - points.new_tensor([-0.7, 0, 0.7])[:, None]
+    steps = points - torch.linspace(-1, 1, STEPS, device=points.device, dtype=points.dtype)[:, None]
+    bumps = (-shifted.square() / 1.5).exp()
+    shapes = [points.square(), bumps, softplus(5 * shifted), softplus(-5 * shifted), (1.5 * shifted).tanh()]
+    return _standardised(torch.cat([*shapes, (6 * steps).tanh()], 1), mass).mT
+
+
 def column_bases(inputs: Tensor) -> tuple[Tensor, Tensor]:
     """Knots [inputs, knots] and tables [inputs, knots, functions], for standardised `inputs` [inputs, rows].
 
-    The smooth and rough functions have no constant or straight part. The factors, of which products are
-    made, have no constant.
+    No function has a constant part, and the smooth and rough ones have no straight part.
+    Products are made of the factors.
     """
     scores = torch.linspace(-3, 3, KNOTS, device=inputs.device, dtype=inputs.dtype)
     ordered = inputs[:, :: -(-inputs.shape[1] // MOST_ROWS)].sort().values
@@ -53,13 +70,12 @@ def column_bases(inputs: Tensor) -> tuple[Tensor, Tensor]:
     knots = torch.lerp(ordered[:, place.long()], ordered[:, place.ceil().long()], place.frac()).contiguous()
     mass = (-scores.square() / 2).softmax(0)
     tied = ((knots[:, :, None] - knots[:, None]).abs() < 1e-9) * mass
-    warped = WARP * (tied @ scores) / tied.sum(-1) + (1 - WARP) * knots.clamp(-5, 5)
-    warped = warped - (warped @ mass)[:, None]
-    warped = warped / (warped.square() @ mass).sqrt().clamp(min=1e-6)[:, None]
+    warped = _standardised(WARP * (tied @ scores) / tied.sum(-1) + (1 - WARP) * knots.clamp(-5, 5), mass)
     line = torch.stack([torch.ones_like(knots), knots], -1)
     tables = [
         _leading_functions(_covariance(warped, 2.0, straight=1.0), mass, line, SMOOTH),
         _leading_functions(_covariance(warped, 0.8, straight=0.0, rough=True), mass, line, ROUGH),
+        _shapes(warped, mass),
         _leading_functions(_covariance(warped, 1.5, straight=0.1), mass, line[..., :1], FACTORS),
     ]
     return knots, torch.cat(tables, -1)

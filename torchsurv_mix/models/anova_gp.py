@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from math import comb
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 
@@ -50,7 +49,7 @@ class AnovaGP(SamplerModel):
         linear, slopes = linear_fit(likelihood, DIRECTION_PRECISION)
         terms = AnovaTerms(sample, slopes[0] if self.joint else None, self.smooth, self.pairs, self.time_varying)
         basis = time_functions(bin_positions(edges, sample), TIME_FUNCTIONS)
-        columns = terms.basis(terms.basis.projection @ sample.x.T)
+        columns = terms.values(sample.x)
         means = columns.mean(1)
         objective = LinearPiecewise(likelihood, columns.sub_(means[:, None]), terms.channel, basis)
 
@@ -74,20 +73,10 @@ class AnovaGP(SamplerModel):
             return Fitted(
                 BinnedHazards(edges, baseline, terms.score(coefficients, means), basis, "log"),
                 statistics={"bins": len(edges) - 1, "acceptance": chains.accepted / chains.proposed},
-                tables={"inclusion": _inclusion(terms, scales > 0)},
+                tables={"inclusion": terms.inclusion(scales > 0)},
             )
 
         return self.sampled(chains, build, weights.draws)
-
-
-def _inclusion(terms: AnovaTerms, included: np.ndarray) -> pd.DataFrame:
-    """For each exposure the chance that any of its own terms is in, and then each term's chance."""
-    lines = [
-        (exposure.name, "any", included[:, [index in term.parents for term in terms.terms]].any(1).mean())
-        for index, exposure in enumerate(terms.encoding.exposures)
-    ]
-    lines += [(term.name, term.kind, chance) for term, chance in zip(terms.terms, included.mean(0), strict=True)]
-    return pd.DataFrame(lines, columns=["term", "kind", "probability"])
 
 
 MODEL = AnovaGP

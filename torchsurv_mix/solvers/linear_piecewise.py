@@ -52,9 +52,11 @@ class LinearPiecewise:
         return ((self.basis @ values) @ self.columns.T * self.in_channel).sum(0)
 
     def _risks(self, parameters: Tensor, at_risk: Tensor) -> tuple[Tensor, Tensor]:
-        used = parameters.any(0).nonzero()[:, 0]
-        chosen = used if 2 * len(used) < len(self.columns) else slice(None)
-        scores = (parameters[:, None, chosen] * self.in_channel[:, chosen]) @ self.columns[chosen]
+        lines = (parameters[:, None] * self.in_channel).flatten(0, 1)
+        # Draws under a spike-and-slab prior are mostly zero. The sparse product is slow on strided columns.
+        if self.columns.is_contiguous() and 2 * parameters.count_nonzero() < parameters.numel():
+            lines = lines.to_sparse()
+        scores = (lines @ self.columns).view(len(parameters), len(self.basis), -1)
         return self.likelihood.risks(self.basis.T.to(at_risk.dtype) @ scores.to(at_risk.dtype), at_risk)
 
     def _value(self, parameters: Tensor, totals: Tensor) -> Tensor:
@@ -170,7 +172,9 @@ class LinearPiecewise:
         The events' sampling error is gamma in a simple sample, and otherwise comes from replicate weights.
         """
         sample, likelihood, seed = self.sample, self.likelihood, weights.draws.seed
-        events, totals, span = [], [], likelihood.edges[-1]
+        # Filled in place: small results kept between large temporaries would fragment the heap.
+        events, totals = parameters.new_empty(2, len(parameters), likelihood.bins, sample.strata)
+        span = likelihood.edges[-1]
         time = (likelihood.real_time / span).float()
         for draws in progress(
             chunks(len(parameters), chunk_size(likelihood.time.numel(), sample.device, cpu_scale=4)),
@@ -178,10 +182,10 @@ class LinearPiecewise:
         ):
             chunk = self.weights if sample.design.simple else weights[draws]
             at_risk = time if sample.design.simple else time * chunk[:, None].float()
-            events.append(likelihood.cell_events(chunk).expand(draws.stop - draws.start, -1, -1))
-            totals.append(self._risks(parameters[draws], at_risk)[1] * span)
-        drawn = gamma(seed, 2, torch.cat(events)) if sample.design.simple else torch.cat(events)
-        return smooth_log_rates(self.cell_events[0].T, drawn.mT, torch.cat(totals).mT, seed, temper).contiguous()
+            events[draws] = likelihood.cell_events(chunk)
+            totals[draws] = self._risks(parameters[draws], at_risk)[1] * span
+        drawn = gamma(seed, 2, events) if sample.design.simple else events
+        return smooth_log_rates(self.cell_events[0].T, drawn.mT, totals.mT, seed, temper).contiguous()
 
 
 def linear_fit(likelihood: PiecewiseLikelihood, exposure_precision: float) -> tuple[LinearPiecewise, Tensor]:

@@ -1,13 +1,12 @@
 """Spike-and-slab chains on a quadratic expansion of a likelihood, corrected to the exact likelihood."""
 
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Protocol
 
 import numpy as np
 import torch
 from scipy.linalg import cho_solve, solve_triangular
-from scipy.sparse import block_diag, coo_array
+from scipy.sparse import csr_array
 from torch import Tensor
 
 from .spike_slab import State, first_state, prepare, run_chains
@@ -16,6 +15,8 @@ from .spike_slab_prior import SCALES, Prior
 PASSES = 6
 # The shares of the warm-up after which the expansion is renewed.
 RENEWAL_SHARES = (0.12, 0.18, 0.55)
+# A loss of log likelihood that marks an overshoot. Shrinkage alone costs less, and must not be undone.
+OVERSHOOT = 10.0
 
 
 class Expandable(Protocol):
@@ -32,6 +33,20 @@ class Draw:
 
     coefficients: np.ndarray
     scale: np.ndarray
+
+
+def _rotation(information: np.ndarray, starts: np.ndarray) -> csr_array:
+    """The block-diagonal matrix of eigenvectors that makes `information` diagonal within each term."""
+    sizes, entries = np.diff(starts), []
+    for size in np.unique(sizes):
+        members = starts[:-1][sizes == size, None] + np.arange(size)
+        rows, columns = np.broadcast_arrays(members[:, :, None], members[:, None])
+        vectors = np.linalg.eigh(information[rows, columns])[1]
+        # Signs are fixed so that a change of units or device does not change the random path.
+        vectors *= np.sign(np.take_along_axis(vectors, np.abs(vectors).argmax(1, keepdims=True), 1))
+        entries.append((vectors.ravel(), rows.ravel(), columns.ravel()))
+    values, rows, columns = map(np.concatenate, zip(*entries, strict=True))
+    return csr_array((values, (rows, columns)), information.shape)
 
 
 class SparseChains:
@@ -71,10 +86,7 @@ class SparseChains:
         self.fixed_mean, self.shear = solved[:, 0], solved[:, 1:]
         self.fixed_spread = solve_triangular(self.fixed_root, np.eye(fixed), lower=True)
         left = full[fixed:, fixed:] - full[fixed:, :fixed] @ self.shear
-        vectors = [np.linalg.eigh(left[a:b, a:b])[1] for a, b in pairwise(starts)]
-        # Signs are fixed so that a change of units or device does not change the random path.
-        signed = [v * np.sign(v[np.abs(v).argmax(0), np.arange(len(v))]) for v in vectors]
-        self.rotation = block_diag([coo_array(block) for block in signed], format="csr")
+        self.rotation = _rotation(left, starts)
         self.quadratic = prepare(self.rotation.T @ (self.rotation.T @ left).T, starts)
         self.rotated_pull = self.rotation.T @ (self.pull[fixed:] - full[fixed:, :fixed] @ self.fixed_mean)
         self.state.coefficients[:] = (self.rotation.T @ self.current[:, fixed:].T).T
@@ -115,11 +127,12 @@ class SparseChains:
             visited = np.concatenate([self._propose()[0] for _ in range(stage)][stage // 4 :])
             self.current = visited[-len(self.current) :].copy()
             points = torch.as_tensor(visited[np.linspace(0, len(visited) - 1, stage).astype(int)], device=self.device)
-            # Like a Newton step, the move can overshoot; it is shortened while that helps.
+            # Like a Newton step, the move can overshoot; it is then shortened.
             lengths = 0.5 ** torch.arange(4, device=self.device)[:, None]
-            best = lengths[
-                self.likelihood.log_likelihood(self.centre + lengths * (points.mean(0) - self.centre)).argmax()
-            ]
+            values = self.temper * self.likelihood.log_likelihood(
+                self.centre + lengths * (points.mean(0) - self.centre)
+            )
+            best = lengths[(values >= values.max() - OVERSHOOT).int().argmax()]
             self._expand(self.centre + best * (points - self.centre))
         self.advance(sweeps - sum(stages))
         self.accepted = self.proposed = 0

@@ -13,9 +13,10 @@ from .spike_slab_prior import LOG_SCALES, SCALES, STATES, Prior, fill_table, upd
 
 PRECISIONS = SCALES**-2
 SWAP_PARTNERS, LEAST_OVERLAP = 3, 0.25
+# A pass tries this share of the swaps.
+SWAP_SHARE = 0.12
 # The included columns are drawn together in this share of the passes, while there are at most this many.
 JOINT_SHARE, MOST_JOINT = 0.2, 200
-KIND_UPDATES = 6
 
 
 class State(NamedTuple):
@@ -31,9 +32,9 @@ class State(NamedTuple):
 
 def first_state(prior: Prior, chains: int, rng: np.random.Generator) -> State:
     """Chains that start with no term in, and with different draws of what the prior learns."""
-    zeros, (kinds, sources) = np.zeros((chains, prior.starts[-1])), prior.loadings.shape
+    zeros, sources = np.zeros((chains, prior.starts[-1])), prior.loadings.shape[1]
     scale, idle = np.zeros((chains, len(prior.kind)), np.int64), rng.integers(0, 2, (chains, len(prior.children)))
-    return State(zeros, zeros.copy(), scale, idle, *(rng.standard_normal((chains, size)) for size in (sources, kinds)))
+    return State(zeros, zeros.copy(), scale, idle, *rng.standard_normal((2, chains, sources)))
 
 
 class Quadratic(NamedTuple):
@@ -56,13 +57,17 @@ def prepare(information: np.ndarray, starts: np.ndarray) -> Quadratic:
     overlap = np.square(information * root[:, None] * root)
     overlap = np.add.reduceat(np.add.reduceat(overlap, starts[:-1]), starts[:-1], axis=1)
     np.fill_diagonal(overlap, 0)
-    nearest = np.argsort(-overlap, axis=1, kind="stable")[:, :SWAP_PARTNERS]
-    term, rank = np.nonzero(np.take_along_axis(overlap, nearest, 1) > LEAST_OVERLAP)
-    swaps = np.unique(np.sort(np.stack([term, nearest[term, rank]], 1), 1), axis=0)
+    partners = []
+    for _ in range(SWAP_PARTNERS):
+        term = np.flatnonzero(overlap.max(1) > LEAST_OVERLAP)
+        nearest = overlap.argmax(1)[term]
+        overlap[term, nearest] = 0
+        partners.append(np.column_stack([term, nearest]))
+    swaps = np.unique(np.sort(np.concatenate(partners), 1), axis=0)
     return Quadratic(np.ascontiguousarray(information), variance, log_volume, np.ascontiguousarray(swaps))
 
 
-@njit(cache=True, fastmath=True, inline="always")
+@njit(cache=True, fastmath=True, error_model="numpy", inline="always")
 def _assign(column: int, value: float, coefficients: np.ndarray, residual: np.ndarray, information: np.ndarray) -> None:
     change = value - coefficients[column]
     coefficients[column] = value
@@ -70,7 +75,7 @@ def _assign(column: int, value: float, coefficients: np.ndarray, residual: np.nd
         residual[other] -= information[column, other] * change
 
 
-@njit(cache=True, fastmath=True)
+@njit(cache=True, fastmath=True, error_model="numpy")
 def _collapse(
     terms: np.ndarray,
     count: int,
@@ -110,7 +115,7 @@ def _collapse(
     return evidence, row
 
 
-@njit(cache=True, fastmath=True)
+@njit(cache=True, fastmath=True, error_model="numpy")
 def _redraw(
     count: int,
     information: np.ndarray,
@@ -129,7 +134,7 @@ def _redraw(
         _assign(columns[row], value, coefficients, residual, information)
 
 
-@njit(cache=True, fastmath=True, inline="always")
+@njit(cache=True, fastmath=True, error_model="numpy", inline="always")
 def _pick(weights: np.ndarray, uniform: float) -> int:
     """A state, from its log weights, which are overwritten."""
     top, total = weights[1], 0.0
@@ -149,22 +154,22 @@ def _pick(weights: np.ndarray, uniform: float) -> int:
     return chosen
 
 
-@njit(cache=True, fastmath=True)
+@njit(cache=True, fastmath=True, error_model="numpy")
 def run_chains(passes: int, quadratic: Quadratic, prior: Prior, state: State, rng: np.random.Generator) -> None:
-    """Advance every chain in place. A pass draws each term and group, tries each swap, and moves the kinds."""
+    """Advance every chain in place. A pass draws each term and group, tries some swaps, and moves the kinds."""
     information, variance, log_volume, swaps = quadratic
     starts, kind, parents, children = prior.starts, prior.kind, prior.parents, prior.children
     terms, room = len(kind), max(MOST_JOINT, 2 * np.diff(starts).max())
     columns, factor, pulled = np.empty(room, np.int64), np.empty((room, room)), np.empty(room)
     tables, weights = np.empty((len(prior.odds), 3, STATES)), np.empty(STATES)
     idle_parents, chosen = np.empty(terms, np.int64), np.empty(max(terms, 2), np.int64)
-    first_group = terms + len(swaps)
+    first_group = terms + int(np.ceil(SWAP_SHARE * len(swaps)))
     joint = first_group + len(children)
-    moves = np.arange(joint + 1 + KIND_UPDATES)
+    moves = np.arange(joint + 2)
     for chain in range(len(state.scale)):
         coefficients, residual, scale = state.coefficients[chain], state.residual[chain], state.scale[chain]
         idle, odds, size = state.idle[chain], state.odds[chain], state.size[chain]
-        for each in range(len(size)):
+        for each in range(len(tables)):
             fill_table(tables, each, odds, size, prior)
         for term in range(terms):
             first, second = parents[term, 0], parents[term, 1]
@@ -177,9 +182,13 @@ def run_chains(passes: int, quadratic: Quadratic, prior: Prior, state: State, rn
         for step in range(passes * len(moves)):
             move = moves[step % len(moves)]
             if move < terms:
+                # Most terms have one column, so the first is taken together with the prior.
+                column, own, idlers = starts[move], kind[move], idle_parents[move]
+                half_square = 0.5 * (residual[column] + information[column, column] * coefficients[column]) ** 2
                 for each in range(STATES):
-                    weights[each] = tables[kind[move], idle_parents[move], each] + log_volume[move, each]
-                for column in range(starts[move], starts[move + 1]):
+                    evidence = log_volume[move, each] + half_square * variance[column, each]
+                    weights[each] = tables[own, idlers, each] + evidence
+                for column in range(starts[move] + 1, starts[move + 1]):
                     half_square = 0.5 * (residual[column] + information[column, column] * coefficients[column]) ** 2
                     for each in range(STATES):
                         weights[each] += half_square * variance[column, each]
@@ -198,7 +207,8 @@ def run_chains(passes: int, quadratic: Quadratic, prior: Prior, state: State, rn
                     )
                 scale[move] = new
             elif move < first_group:
-                a, b = swaps[move - terms, 0], swaps[move - terms, 1]
+                swap = int(rng.random() * len(swaps))
+                a, b = swaps[swap, 0], swaps[swap, 1]
                 if (scale[a] == 0) == (scale[b] == 0):
                     continue
                 chosen[0], chosen[1], gain = a, b, 0.0

@@ -9,11 +9,15 @@ SCALES = 0.03 * 1.8 ** np.arange(9)
 LOG_SCALES = np.log(SCALES)
 # State 0 is the spike. State s has the scale SCALES[s - 1].
 STATES = len(SCALES) + 1
-# The spreads of a term's log scale about its kind's, and of that about its prior centre.
-TERM_SPREAD, KIND_SPREAD = 0.35, 0.35
+# The spreads of a term's log scale about its kind's, of that about the cohort's, and of that about the prior's.
+TERM_SPREAD, KIND_SPREAD, COHORT_SPREAD = 0.3, 0.15, 0.4
 # A light shoulder on the slab, this many times as wide, so that a very large effect is not shrunk.
-SHOULDER, SHOULDER_WIDTH = 0.01, 4.0
+SHOULDER, SHOULDER_WIDTH = 0.01, 4
+# The slab is this whole power of its shoulder, which is cheaper than a second exponential.
+NARROWING = SHOULDER_WIDTH**2
 HEREDITY = 2.5
+# Metropolis steps in one update of the kinds.
+KIND_STEPS = 6
 
 
 class Prior(NamedTuple):
@@ -21,7 +25,7 @@ class Prior(NamedTuple):
 
     A group is active or idle, and `children` [groups, most] lists its terms. Both lists are padded with -1.
     A term's log odds of inclusion are its kind's, less `HEREDITY` for each idle parent. The kinds' log odds
-    are `odds` plus `loadings` [kinds, sources] times standard normals, of which the first are their own.
+    are `odds` plus `loadings` [kinds, sources] times standard normals: one of each kind's own, then a shared one.
     Their log scales are about `size`.
     """
 
@@ -40,15 +44,16 @@ def children_of(parents: np.ndarray, groups: int) -> np.ndarray:
     return np.array([np.pad(terms, (0, most - len(terms)), constant_values=-1) for terms in lists])
 
 
-@njit(cache=True, fastmath=True)
+@njit(cache=True, fastmath=True, error_model="numpy")
 def fill_table(tables: np.ndarray, kind: int, odds: np.ndarray, size: np.ndarray, prior: Prior) -> None:
     """Write one kind's log prior into `tables` [kinds, idle parents, states], given the standard normals."""
     logit, total = prior.odds[kind], 0.0
     for source in range(len(odds)):
         logit += prior.loadings[kind, source] * odds[source]
+    centre = prior.size[kind] + KIND_SPREAD * size[kind] + COHORT_SPREAD * size[-1]
     for state in range(1, STATES):
-        exponent = -0.5 * ((LOG_SCALES[state - 1] - prior.size[kind] - KIND_SPREAD * size[kind]) / TERM_SPREAD) ** 2
-        tables[kind, 2, state] = np.exp(exponent) + SHOULDER * np.exp(exponent / SHOULDER_WIDTH**2)
+        wide = np.exp(-0.5 * ((LOG_SCALES[state - 1] - centre) / (TERM_SPREAD * SHOULDER_WIDTH)) ** 2)
+        tables[kind, 2, state] = wide**NARROWING + SHOULDER * wide
         total += tables[kind, 2, state]
     for idle in range(3):
         tables[kind, idle, 0] = -np.log1p(np.exp(logit - HEREDITY * idle))
@@ -58,7 +63,7 @@ def fill_table(tables: np.ndarray, kind: int, odds: np.ndarray, size: np.ndarray
             tables[kind, idle, state] = tables[kind, idle, 0] + logit - HEREDITY * idle + slab
 
 
-@njit(cache=True, fastmath=True)
+@njit(cache=True, fastmath=True, error_model="numpy")
 def update_kinds(
     tables: np.ndarray,
     idle_parents: np.ndarray,
@@ -69,23 +74,30 @@ def update_kinds(
     rng: np.random.Generator,
 ) -> None:
     """Metropolis steps that leave the standard normals' prior unchanged, so only the terms' prior counts."""
-    proposed, new_odds, new_size = tables.copy(), odds.copy(), size.copy()
-    source, angle = int(rng.random() * len(odds)), rng.random() * 1.5
-    new_odds[source] = np.cos(angle) * odds[source] + np.sin(angle) * rng.standard_normal()
-    if source < len(size):
-        new_size[source] = np.cos(angle) * size[source] + np.sin(angle) * rng.standard_normal()
-    for kind in range(len(size)):
-        if kind == source or prior.loadings[kind, source]:
-            fill_table(proposed, kind, new_odds, new_size, prior)
-    gain = 0.0
+    proposed, counts = tables.copy(), np.zeros(tables.shape)
     for term in range(len(scale)):
-        place = prior.kind[term], idle_parents[term], scale[term]
-        gain += proposed[place] - tables[place]
-    if np.log(rng.random()) < gain:
-        odds[:], size[:], tables[:] = new_odds, new_size, proposed
+        counts[prior.kind[term], idle_parents[term], scale[term]] += 1
+    for _ in range(KIND_STEPS):
+        source, angle = int(rng.random() * len(odds)), rng.random() * 1.5
+        before, gain = (odds[source], size[source]), 0.0
+        odds[source] = np.cos(angle) * odds[source] + np.sin(angle) * rng.standard_normal()
+        size[source] = np.cos(angle) * size[source] + np.sin(angle) * rng.standard_normal()
+        kinds = range(source, source + 1) if source < len(tables) else range(len(tables))
+        for kind in kinds:
+            fill_table(proposed, kind, odds, size, prior)
+            for idle in range(3):
+                for state in range(STATES):
+                    gain += counts[kind, idle, state] * (proposed[kind, idle, state] - tables[kind, idle, state])
+        if np.log(rng.random()) < gain:
+            for kind in kinds:
+                for idle in range(3):
+                    for state in range(STATES):
+                        tables[kind, idle, state] = proposed[kind, idle, state]
+        else:
+            odds[source], size[source] = before
 
 
-@njit(cache=True, fastmath=True, inline="always")
+@njit(cache=True, fastmath=True, error_model="numpy", inline="always")
 def update_group(
     group: int,
     uniform: float,

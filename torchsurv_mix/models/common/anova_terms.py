@@ -5,26 +5,33 @@ from itertools import combinations, product
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
 from ...data.sample import Sample
 from ...errors import InputError
-from ...layers.kernel_basis import ROUGH, SMOOTH, column_bases
+from ...layers.kernel_basis import ROUGH, SHAPES, SMOOTH, STEPS, column_bases
 from ...layers.term_basis import AdditiveScore, TermBasis, TermScore
+from ...runtime import chunk_size, chunks
 from ...solvers.spike_slab_prior import Prior, children_of
 from .terms import feature_of, features_of
 
 MOST_COLUMNS = 7000
 # With more pairs than this, each has one basis function in place of three.
 MOST_FULL_PAIRS = 450
+# With more curved columns than this, they have no shapes.
+MOST_SHAPED = 60
 TIME_FUNCTIONS = 2
 # Where each sort of an input's atoms starts.
 ONE, ITSELF, FIRST_SMOOTH = 0, 1, 2
-FIRST_ROUGH, FIRST_FACTOR = FIRST_SMOOTH + SMOOTH, FIRST_SMOOTH + SMOOTH + ROUGH
+FIRST_ROUGH = FIRST_SMOOTH + SMOOTH
+FIRST_SHAPE = FIRST_ROUGH + ROUGH
+FIRST_STEP = FIRST_SHAPE + SHAPES
+FIRST_FACTOR = FIRST_STEP + STEPS
 # Weights within a term: of an indicator, whose step counts as two deviations; of the straight line that
 # comes with an exposure's curve, since most curves also slope; and of a product's second factor.
-INDICATOR, SLOPE, BEND = 2.0, 1.5, 0.5
+INDICATOR, SLOPE, BEND = 2.0, 1.5, 0.6
 
 Atom = tuple[int, int]
 
@@ -40,15 +47,21 @@ class Kind(NamedTuple):
 
 # The shared spread lets a cohort that shows one departure from linearity expect more, and the reverse.
 KINDS = {
-    "linear": Kind(0.7, 1.0, 0.0, 0.18),
-    "smooth": Kind(-0.5, 1.0, 2.5, 0.17),
-    "rough": Kind(-2.5, 1.0, 2.5, 0.17),
-    "time_varying": Kind(-1.5, 1.5, 2.5, 0.17),
-    "pair": Kind(-3.5, 1.0, 1.5, 0.2),
-    "joint_linear": Kind(0.0, 0.0, 0.0, 0.1),
-    "joint_smooth": Kind(-3.0, 0.0, 1.5, 0.15),
+    "linear": Kind(0.8, 1.0, 0.0, 0.175),
+    "smooth": Kind(-2.0, 1.0, 3.0, 0.15),
+    "rough": Kind(-4.0, 1.0, 2.5, 0.17),
+    "shape": Kind(-3.0, 0.8, 2.8, 0.24),
+    "step": Kind(-4.6, 1.0, 2.8, 0.24),
+    "time_varying": Kind(-1.7, 1.5, 2.0, 0.17),
+    "pair": Kind(-3.7, 1.0, 1.5, 0.19),
+    "joint_linear": Kind(-0.2, 0.0, 0.0, 0.11),
+    "joint_smooth": Kind(-3.2, 0.0, 1.5, 0.15),
+    "joint_shape": Kind(-4.0, 0.0, 1.5, 0.27),
+    "joint_time_varying": Kind(-1.5, 0.0, 1.5, 0.1),
     "covariate": Kind(0.0, 1.0, 0.0, 0.15),
 }
+# A shape is one more way to be a gentle or a sharp curve, and is reported as that.
+REPORTED_AS = {"shape": "smooth", "step": "rough", "joint_shape": "joint_smooth"}
 
 
 class Column(NamedTuple):
@@ -58,6 +71,10 @@ class Column(NamedTuple):
     right: Atom | None = None
     channel: int = 0
     weight: float = 1.0
+
+
+def _columns(source: int, first: int, count: int) -> list[Column]:
+    return [Column((source, atom)) for atom in range(first, first + count)]
 
 
 @dataclass(frozen=True)
@@ -90,13 +107,14 @@ class AnovaTerms:
         pairs = [list(pair) for pair in combinations(exposures, 2)] if pairs is None else pairs
         self.terms = [
             *map(self._linear, exposures),
-            *(self._curve(kind, name) for kind in ("smooth", "rough") for name in smooth),
+            *(term for name in smooth for term in self._curves(name, len(smooth) <= MOST_SHAPED)),
             *map(self._time_varying, exposures if time_varying is None else time_varying),
             *(self._pair(first, second, len(pairs) <= MOST_FULL_PAIRS) for first, second in pairs),
         ]
         projection = torch.eye(sample.x.shape[1], device=sample.device, dtype=sample.x.dtype)
         if direction is not None:
-            projection = torch.cat([projection, *self._add_joint_terms(sample, direction, curved=bool(smooth))])
+            sums = self._add_joint_terms(sample, direction, curved=bool(smooth), changing=time_varying is None)
+            projection = torch.cat([projection, *sums])
         columns = [Column((feature, ITSELF)) for feature in range(encoding.exposure_width, sample.x.shape[1])]
         self.fixed = len(columns)
         columns += [column for term in self.terms for column in term.columns]
@@ -123,15 +141,24 @@ class AnovaTerms:
         leading = self._factors("exposures", name)[0]
         return self._term("linear", [name], [Column((atom[0], ITSELF), weight=weight) for atom, weight in leading])
 
-    def _curve(self, kind: str, name: str) -> Term:
+    def _curves(self, name: str, shaped: bool) -> list[Term]:
+        """The two GPs and, for an exposure, the shapes: each fits a common curve with a single coefficient."""
         feature = feature_of(self.encoding, "smooth", name)
-        atoms = range(FIRST_SMOOTH, FIRST_ROUGH) if kind == "smooth" else range(FIRST_ROUGH, FIRST_FACTOR)
-        slope = [Column((feature, ITSELF), weight=SLOPE)] * (feature < self.encoding.exposure_width)
-        return self._term(kind, [name], [Column((feature, atom)) for atom in atoms] + slope)
+        exposure = feature < self.encoding.exposure_width
+        slope = [Column((feature, ITSELF), weight=SLOPE)] * exposure
+        terms = [
+            self._term("smooth", [name], _columns(feature, FIRST_SMOOTH, SMOOTH) + slope),
+            self._term("rough", [name], _columns(feature, FIRST_ROUGH, ROUGH)),
+        ]
+        if exposure and shaped:
+            terms += [self._term("shape", [name], [column]) for column in _columns(feature, FIRST_SHAPE, SHAPES)]
+            terms += [self._term("step", [name], [column]) for column in _columns(feature, FIRST_STEP, STEPS)]
+        return terms
 
     def _time_varying(self, name: str) -> Term:
         leading, second = self._factors("time_varying", name)
-        channels = range(1, TIME_FUNCTIONS + 1)
+        # The constant channel is among them, since an effect that changes seldom averages zero.
+        channels = range(TIME_FUNCTIONS + 1)
         columns = [Column(atom, None, channel, weight) for (atom, weight), channel in product(leading, channels)]
         return self._term("time_varying", [name], columns + [Column(atom, None, 1, BEND) for atom in second])
 
@@ -143,7 +170,7 @@ class AnovaTerms:
             columns += [Column(bend, atom, 0, BEND * weight) for bend, (atom, weight) in bends]
         return self._term("pair", [first, second], columns)
 
-    def _add_joint_terms(self, sample: Sample, direction: Tensor, curved: bool) -> list[Tensor]:
+    def _add_joint_terms(self, sample: Sample, direction: Tensor, curved: bool, changing: bool) -> list[Tensor]:
         """Add terms in the mean of the continuous exposures and in their weighted sum. Returns those inputs."""
         predictors = [self.encoding.predictors[owner] for owner in self.encoding.owners]
         equal = sample.x.new_tensor([predictor.exposure and predictor.continuous for predictor in predictors])
@@ -152,10 +179,22 @@ class AnovaTerms:
         first, sums = sample.x.shape[1], torch.stack([equal, equal * direction])
         self.terms.append(Term("mean of exposures", "joint_linear", (), [Column((first, ITSELF))]))
         for source, name in enumerate(("mean of exposures", "weighted sum") if curved else (), first):
-            columns = [Column((source, atom)) for atom in range(FIRST_SMOOTH, FIRST_ROUGH)]
-            self.terms.append(Term(name, "joint_smooth", (), columns))
+            self.terms.append(Term(name, "joint_smooth", (), _columns(source, FIRST_SMOOTH, SMOOTH)))
+        # Shapes slope. The weighted sum has none, because its slope was fitted to these data.
+        for column in _columns(first, FIRST_SHAPE, SHAPES) if curved else ():
+            self.terms.append(Term("mean of exposures", "joint_shape", (), [column]))
+        if changing:
+            columns = [Column((first + 1, ITSELF), None, channel) for channel in range(1, TIME_FUNCTIONS + 1)]
+            self.terms.append(Term("weighted sum", "joint_time_varying", (), columns))
         # The floor is for exposures that are shares of a constant total.
         return [sums / (sample.x @ sums.T).std(0).maximum(0.1 * sums.norm(dim=1)).clamp(min=1e-12)[:, None]]
+
+    def values(self, x: Tensor) -> Tensor:
+        """[columns, rows]. A chunk of rows at a time, since all the inputs' atoms take more room than the columns."""
+        values = x.new_empty(len(self.channel), len(x))
+        for rows in chunks(len(x), chunk_size(len(values), x.device, cpu_scale=8)):
+            values[:, rows] = self.basis(self.basis.projection @ x[rows].T)
+        return values
 
     def prior(self) -> Prior:
         exposures, kinds = len(self.encoding.exposures), []
@@ -169,6 +208,16 @@ class AnovaTerms:
         odds, own_spread, shared_spread, size = np.array(list(KINDS.values())).T.copy()
         loadings = np.column_stack([np.diag(own_spread), shared_spread])
         return Prior(starts, np.array(kinds), parents, children_of(parents, exposures), odds, loadings, np.log(size))
+
+    def inclusion(self, included: np.ndarray) -> pd.DataFrame:
+        """From `included` [draws, terms]: the chance that an exposure has any term, and each kind of term."""
+        lines: dict[tuple[str, str], list[int]] = {(exposure.name, "any"): [] for exposure in self.encoding.exposures}
+        for index, term in sorted(enumerate(self.terms), key=lambda pair: list(KINDS).index(pair[1].kind)):
+            lines.setdefault((term.name, REPORTED_AS.get(term.kind, term.kind)), []).append(index)
+            for parent in term.parents:
+                lines.get((self.encoding.predictors[parent].name, "any"), []).append(index)
+        chances = [(*line, included[:, terms].any(1).mean()) for line, terms in lines.items()]
+        return pd.DataFrame(chances, columns=["term", "kind", "probability"])
 
     def score(self, coefficients: Tensor, means: Tensor) -> AdditiveScore:
         """The score of `coefficients` [draws, columns], which belong to columns centred on `means`."""
