@@ -64,7 +64,8 @@ def test_measurements_within_a_step_are_weighted_by_the_time_that_they_stand_for
 
 
 def test_listed_cuts_end_follow_up_only_if_they_begin_with_it():
-    assert tsm.piecewise_table(cohort_with(), [0, 1, 2, 3]).status.sum() == 1
+    with pytest.warns(tsm.FitWarning, match="censors 1 later events"):
+        assert tsm.piecewise_table(cohort_with(), [0, 1, 2, 3]).status.sum() == 1
     assert tsm.piecewise_table(cohort_with(), [1, 2, 3]).status.sum() == 2
 
 

@@ -11,6 +11,7 @@ from torchsurv_mix import runtime
 from torchsurv_mix.solvers import period_poisson
 
 from ..cohorts import LIMITS, cohort_of, mixed_frame
+from ..test_released_checkpoints import FOLDER
 from .cases.distributed_lag import NEURAL, SPLINES
 
 FORMS = ("wce", "dlnm", "general", "neural")
@@ -83,7 +84,7 @@ def test_each_spline_form_recovers_its_truth(form):
     table = pd.concat([fit.partial_effect(values=[-1, 1, 2], reference=0, time=time) for time in (8, 30)])
     truth = simulation.partial_effect("x1", table.lag, table.value, 0, table.time.to_numpy())
     assert np.sqrt(np.mean((table.estimate - truth) ** 2)) < 0.5 * np.sqrt(np.mean(truth**2))
-    assert ((table.lower < truth) & (truth < table.upper)).mean() > 0.9
+    assert ((table.lower < truth) & (truth < table.upper)).mean() > 0.8  # One cohort; the docs give the mean of 100.
     rows = simulation.frame[:200]
     predicted = fit.predict_survival(rows, 25, history=simulation.history).estimate
     assert np.sqrt(np.mean((predicted - simulation.survival(rows, simulation.history, 25)) ** 2)) < 0.035
@@ -190,3 +191,15 @@ def test_the_layer_trains_inside_a_network(form):
     assert loss < 0.05
     layer(history.requires_grad_())[0, :, 6].sum().backward()
     assert (history.grad.abs().sum((0, 2)) > 0).tolist() == [3 <= time <= 6 for time in range(12)]
+
+
+@pytest.mark.parametrize("form", ["general", "neural"])
+def test_a_released_checkpoint_with_lags_gives_the_answers_that_it_gave(form):
+    fit = tsm.load(FOLDER / f"distributed_lag_{form}.ckpt", "cpu")
+    assert_allclose(pinned_answers(fit), pd.read_csv(FOLDER / f"distributed_lag_{form}.csv"), rtol=1e-4, atol=1e-6)
+
+
+def pinned_answers(fit):
+    history = pd.DataFrame({"id": 1, "day": [-2, 1, 4.5], "x1": [0.5, -1, 2], "x2": [1, np.nan, 0]})
+    predicted = fit.predict_survival(pd.DataFrame({"id": [1], "confounder": [0.3]}), [3, 9], history=history)
+    return pd.concat([predicted, fit.lag_response()])[LIMITS]

@@ -133,9 +133,10 @@ class Measurements:
     def followed(self, entry: Tensor, exit_: Tensor) -> tuple[Tensor, Tensor]:
         """The row and the position of each measurement that can bear on these rows of follow-up."""
         earliest = entry.new_full(self.known.shape, torch.inf).scatter_reduce_(0, self.owner, entry, "amin")
-        standing = self.standing(entry)
-        low = torch.where(entry == earliest[self.owner], self.bounds[self.owner], standing)
-        counts = self._end(exit_, inclusive=False).maximum(standing + 1) - low
+        high = self._end(exit_, inclusive=False).maximum(self.standing(entry) + 1)
+        low = self._end(entry, inclusive=False).minimum(high - 1)  # A row without its own has the one that stands.
+        low = torch.where(entry == earliest[self.owner], self.bounds[self.owner], low)
+        counts = high - low
         counts *= (self.known[self.owner] < exit_) | (self.known[self.owner] <= entry)
         stride = max(1, -(-int(counts.sum()) // SUMMARISED))
         taken = (counts + stride - 1) // stride

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..errors import InputError
+from ..errors import InputError, warn
 from ..likelihoods.piecewise import LEAST_SHARE, recorded_late
 from .bins import MOST_BINS, bin_edges, exit_bin, time_in_bins
 from .cohort import Cohort
@@ -35,6 +35,8 @@ def within_cuts(cohort: Cohort, bins: Bins) -> Cohort:
     if not isinstance(bins, Sequence) or len(bins) < 2 or not (cohort.entry[cohort.complete] >= bins[0]).all():
         return cohort
     end = bins[-1]
+    if lost := int((cohort.complete & (cohort.exit > end) & (cohort.event > 0)).sum()):
+        warn(f"'bins' ends follow-up at {end:g}, which censors {lost:,} later events. Drop its first cut to keep them.")
     late = {(cohort.roles.time, "starts after the last of 'bins'"): cohort.entry >= end}
     return replace(
         cohort,

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -55,7 +56,6 @@ class Sample:
         order = _sorted_rows(-stratum, -cohort.exit[rows], -cohort.entry[rows], fingerprint)
         rows = rows[order]
         design, unit = design_of(cohort, rows, mean_weight)
-        history = cohort.history and Measurements.of(cohort.history, rows, device).encoded(cohort.history, encoding)
         arrays = (
             x[order],
             stratum[order],
@@ -67,7 +67,10 @@ class Sample:
             unit,
             rows,
         )
-        return cls(encoding, design, *(torch.as_tensor(array, device=device) for array in arrays), history)
+        tensors: list[Any] = [torch.as_tensor(array, device=device) for array in arrays]
+        if cohort.history is not None:
+            tensors.append(Measurements.of(cohort.history, rows, device).encoded(cohort.history, encoding))
+        return cls(encoding, design, *tensors)
 
     def __len__(self) -> int:
         return len(self.exit)

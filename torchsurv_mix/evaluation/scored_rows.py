@@ -82,7 +82,7 @@ def scored_rows(analysis: Analysis, cohort: Cohort | None) -> Sample:
     )
     sample = outcomes(within, analysis.device)
     profiles = encoding.profiles(values, stratum, analysis.device)[sample.source]
-    history = cohort.history and measurements(analysis, cohort.history, sample.source.cpu().numpy())
+    history = None if cohort.history is None else measurements(analysis, cohort.history, sample.source.cpu().numpy())
     return replace(sample, encoding=encoding, x=profiles.x, stratum=profiles.stratum, history=history)
 
 

@@ -13,7 +13,7 @@ from ..data.outcome import check_subject_rows, follow_up
 from ..errors import InputError, warn
 from ..runtime import chunks, progress
 from .analysis import Analysis, as_times
-from .histories import histories_of, history_hazards, measurements
+from .histories import histories_of, history_hazards, measured_columns, measurements
 from .intervals import check_level, summarise, widen_to_monotone
 from .measures import Hazard, Incidence, Measure, Survival, survival_from
 from .population import block_size
@@ -29,6 +29,8 @@ def _prepare(
     if table is not None:
         history_hazards(analysis)  # A fit without a history may have no id.
         history = histories_of(analysis, column(frame, str(analysis.roles.id)), table)
+    elif analysis.roles.history_time and (absent := set(measured_columns(analysis)) - set(frame)):
+        raise InputError(f"Give {min(absent)!r} in 'history' or, to hold it constant, as a column of the rows.")
     values, stratum = encoding.values(frame, skip=history.names if history else ()), encoding.stratum(frame)
     if history is not None:
         values[np.logical_or.reduce(list(history.left_out.values()))] = np.nan
@@ -55,6 +57,7 @@ def _check_histories(analysis: Analysis, profiles: Profiles, measure: Measure) -
     history = profiles.history
     assert history is not None
     begin = measure.times.min() if isinstance(measure, Hazard) else measure.times.new_tensor(measure.start)
+    begin = torch.cat([begin[None], history_hazards(analysis).timeline.exposure_times[:1]]).max()
     if late := int((~history.are_known(begin[None])).sum()):
         warn(f"{late:,} histories begin after time {begin:g}. Until they do, those subjects count as average.")
     end = measure.times.max().expand(len(profiles))

@@ -58,7 +58,7 @@ class Reference:
         every = sample.at_measurements()
         measured = _measured_exposures(sample, every)
         columns = [measured.get(index, (column, weights)) for index, column in enumerate(values.T)]
-        grid = np.stack([quantiles(*column, STORED_LEVELS) for column in columns], 1)
+        grid = np.stack([quantiles(own, weight, STORED_LEVELS) for own, weight in columns], 1)
         centre, ends = grid[len(grid) // 2].copy(), np.zeros((2, values.shape[1]))
         for index, exposure in enumerate(encoding.exposures):
             if not exposure.continuous:
@@ -69,8 +69,9 @@ class Reference:
         exits = sample.reduce(sample.exit, sample.subject, "amax")[sample.subject[first]].cpu().numpy()
         time = min(quantiles(exits, weights, np.array(0.8)), last_exit.min())
         start = max(quantiles(sample.entry[first].cpu().numpy(), weights, np.array(0.5)), first_entry.max())
-        times = first_entry, last_exit, float(time), float(start)
-        return cls(grid, centre, ends, *_support(every), *times, (values, weights), measured)
+        (limits, whitening), subjects = _support(every), (values, weights)
+        times = float(time), float(start)
+        return cls(grid, centre, ends, limits, whitening, first_entry, last_exit, *times, subjects, measured)
 
     def quantile(self, level: Any, name: str = "quantile") -> np.ndarray:
         """Every exposure's value at one quantile."""
@@ -86,7 +87,7 @@ class Reference:
             )
         values, weights = self.subjects
         columns = (self.measured.get(index, (column, weights)) for index, column in enumerate(values.T))
-        return np.array([quantiles(*column, np.array(level)) for column in columns])
+        return np.array([quantiles(own, weight, np.array(level)) for own, weight in columns])
 
     def extrapolated(self, x: np.ndarray) -> np.ndarray:
         """Whether the exposures' features lie far outside the data, singly or in combination."""

@@ -32,7 +32,7 @@ class Timeline(Part):
     ) -> None:
         super().__init__(edges=edges, concurrent=concurrent, lagged=lagged, exposure_times=exposure_times, step=step)
 
-    def known(self, profiles: Profiles, periods: Periods) -> Tensor | None:
+    def begun(self, profiles: Profiles, periods: Periods) -> Tensor | None:
         """[profiles, periods]: whether the history has begun."""
         return None if profiles.history is None else profiles.history.are_known(self.edges[:-1])[:, periods]
 
@@ -113,7 +113,7 @@ class PeriodHazards(Hazards):
             course = course + term.effect(term.inputs(x), own, periods)
         if self.lag is not None:
             others = x[..., [feature for feature in range(x.shape[2]) if feature not in timeline.lagged]]
-            known = timeline.known(profiles, periods)
+            known = timeline.begun(profiles, periods)
             course = course + self.lag(timeline.past(profiles), others, draws=draws, periods=periods, known=known)
         return course.expand(-1, profiles.x.shape[0], -1), run
 

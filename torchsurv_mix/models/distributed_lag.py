@@ -48,10 +48,6 @@ class DistributedLagModel(LagNetworkOptions, WindowOptions, Pam):
     def trainer_settings(self) -> tuple[str, ...]:
         return ("logger", "resume") if self.form == "neural" else ()
 
-    @property
-    def trainer_settings(self) -> tuple[str, ...]:
-        return ("logger", "resume") if self.form == "neural" else ()
-
     def draws(self, asked: int | None) -> tuple[Kind, int]:
         if self.form == "neural":
             return "bag", NETWORKS if asked is None else max(asked, 1)

@@ -84,12 +84,13 @@ class Start:
 class Trained(nn.Module):
     """The trained tensors of a chunk of draws. `intercepts` [draws, strata x periods] serve the discrete likelihood."""
 
+    factors: list[LagFactors]
     intercepts: Tensor
 
     def __init__(self, starts: list[Start], draws: slice, network: LagNetwork, intercepts: Tensor) -> None:
         super().__init__()
         self.starts, self.draws, self.network = starts, draws, network
-        self.factors = nn.ModuleList(
+        self.factors = nn.ModuleList(  # type: ignore[assignment]
             LagFactors(start.dose[draws].clone(), start.lag[draws].clone()) for start in starts
         )
         self.register_buffer("intercepts", intercepts)
@@ -187,14 +188,16 @@ class LagNetworkOptions(Options):
             rates = (counts + 0.5) / (totals + 0.5 / crude)
             trained.intercepts.copy_((rates * edges.diff().repeat(sample.strata)).log())
             epochs, finite = self._train(trained, batches, training, stopping, edges, events)
-            factors.append(nn.ModuleList(trained.weights()))
+            factors.append(trained.weights())
             networks.append(network)
             outcomes.append((epochs, finite, *_totals(trained, batches, training, edges)))
         epochs, finite, counts, totals = (torch.cat(same) for same in zip(*outcomes, strict=True))
         observed = _totals(None, batches, sample.weight[None], edges)[0]
         by_period = (each.unflatten(-1, (sample.strata, -1)) for each in (observed[0], counts, totals))
         baseline = smooth_log_rates(*by_period, seed, splines.objective.temper)  # type: ignore[call-arg, arg-type]
-        layer = DistributedLag(design.lags, [each.double() for each in _joined(factors)], _joined(networks))
+        layer = DistributedLag(
+            design.lags, [_joined(list(same)).double() for same in zip(*factors, strict=True)], _joined(networks)
+        )
         nothing = PeriodTerm(LinearBasis(sample.event[:0]), design.terms[0].time, design.terms[0].time_penalties)
         hazards = PeriodHazards(
             design.timeline,
