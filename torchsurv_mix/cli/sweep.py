@@ -3,8 +3,6 @@
 The sampler is seeded and finished trials are on file, so a sweep resumes by replaying them.
 """
 
-import json
-from hashlib import sha256
 from importlib.util import find_spec
 from pathlib import Path
 from shlex import quote
@@ -18,7 +16,6 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 
-from ..data.cohort import Cohort
 from ..errors import InputError, unknown, warn, whole_number
 from ..evaluation.trials import METRICS, Trials
 from ..files import write_text
@@ -26,6 +23,7 @@ from ..models.registry import model_class
 from ..report import plots
 from ..report.page import Page, Section
 from ..report.text import terminal, titled, with_intervals
+from ..solvers.fingerprint import fingerprint
 from .fit import cohort_from, model_options
 from .folder import Folder
 from .settings import COLUMN_OPTIONS, read_settings
@@ -58,7 +56,7 @@ def run(words: list[str]) -> None:
     trials = Trials(
         folder.path.absolute() / "trials", cohort, sweep["metric"], fixed | {"device": device_alone(settings)}
     )
-    _claim(folder, trials, _fingerprint(cohort, sweep["metric"], fixed, sorted(space)))
+    _claim(folder, trials, fingerprint(cohort, sweep["metric"], sorted(fixed.items()), sorted(space)))
     launcher = (
         [] if sweep["jobs"] == 1 or any("hydra/launcher=" in word for word in for_hydra) else ["hydra/launcher=joblib"]
     )
@@ -105,18 +103,10 @@ def _check(
         raise unknown(f"option of model {model!r}:", name, known)
 
 
-def _fingerprint(cohort: Cohort, *settings: Any) -> str:
-    arrays = (cohort.values, cohort.entry, cohort.exit, cohort.event, cohort.stratum, cohort.cluster, cohort.weight)
-    digest = sha256(json.dumps([*settings, vars(cohort.roles)], sort_keys=True, default=str).encode())
-    for array in (*arrays, cohort.complete, *((cohort.history.times, cohort.history.values) if cohort.history else ())):
-        digest.update(array.tobytes())
-    return digest.hexdigest()
-
-
-def _claim(folder: Folder, trials: Trials, fingerprint: str) -> None:
+def _claim(folder: Folder, trials: Trials, digest: str) -> None:
     """Trials on file count only if they scored the same cohort in the same way."""
     mark = trials.folder / "fingerprint"
-    if mark.exists() and mark.read_text() == fingerprint:
+    if mark.exists() and mark.read_text() == digest:
         folder.settings = folder.settings | {"overwrite": True}
     elif not folder.settings["overwrite"] and (
         mark.exists() or any((folder.path / n).exists() for n in ("best.yaml", "trials.csv"))
@@ -127,7 +117,7 @@ def _claim(folder: Folder, trials: Trials, fingerprint: str) -> None:
     else:
         for path in (*trials.folder.glob("*.json"), *trials.folder.glob("*.crashes")) if mark.exists() else ():
             path.unlink()
-    write_text(mark, fingerprint)
+    write_text(mark, digest)
     trials.unfinished(crashed=False)
 
 

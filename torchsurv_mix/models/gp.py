@@ -1,6 +1,6 @@
 """A sparse variational Gaussian process hazard over time and exposures."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -15,7 +15,7 @@ from ..layers.kernels import KernelScore, ard_kernel
 from ..likelihoods.piecewise import PiecewiseLikelihood
 from ..likelihoods.risk_sets import RiskSets
 from ..options import Number, Whole, option
-from ..solvers.linear_piecewise import COVARIATE_PRECISION, LinearPiecewise, linear_fit
+from ..solvers.linear_piecewise import COVARIATE_PRECISION, LinearPiecewise, largest_design_effect, linear_fit
 from .common.base import Fitted, Model, bins_option, time_degree_option
 from .common.linear_terms import check_identified
 
@@ -50,7 +50,9 @@ class GaussianProcess(Model):
         likelihood = PiecewiseLikelihood(sample, edges)
         exposures = sample.x[:, :width]
         inducing = landmarks(exposures, self.inducing or min(256, 32 + 4 * width), seed)
-        curved, linear_scale = self._learn_kernel(likelihood, edges, basis, inducing, seed)
+        # Weights and clusters carry less information than they count for, and their noise would pass for signal.
+        temper = 1 / largest_design_effect(sample, edges)
+        curved, linear_scale = self._learn_kernel(likelihood, edges, basis, inducing, seed, temper)
 
         values, vectors = torch.linalg.eigh(ard_kernel(inducing, inducing, *curved))
         # The symmetric root does not depend on which eigenvectors a device returns.
@@ -60,7 +62,7 @@ class GaussianProcess(Model):
         # Each channel has its kernel columns and its straight lines. The covariates follow, in channel 0.
         columns = torch.cat([whitened - centre, exposures.T.expand(len(basis), -1, -1)], 1)
         channel = torch.arange(len(basis), device=sample.device).repeat_interleave(columns.shape[1])
-        precision = torch.cat([torch.ones_like(values), linear_scale**-2], 1).flatten()
+        precision = torch.cat([torch.ones_like(values), linear_scale**-2], 1).flatten() / temper
         covariates = sample.x[:, width:].T
         objective = LinearPiecewise(
             likelihood,
@@ -70,7 +72,7 @@ class GaussianProcess(Model):
             pad(precision, (0, len(covariates)), value=COVARIATE_PRECISION),
         )
         mean, covariance, converged = objective.posterior()
-        draws = mean + _errors(objective, mean, covariance, weights)
+        draws = mean + _errors(objective, mean, covariance, weights, temper)
 
         points = len(inducing)
         on_kernel, on_lines = draws[:, : len(channel)].unflatten(1, (len(basis), -1)).split([points, width], 2)
@@ -86,7 +88,7 @@ class GaussianProcess(Model):
         )
 
     def _learn_kernel(
-        self, likelihood: PiecewiseLikelihood, edges: Tensor, basis: Tensor, inducing: Tensor, seed: int
+        self, likelihood: PiecewiseLikelihood, edges: Tensor, basis: Tensor, inducing: Tensor, seed: int, temper: float
     ) -> tuple[tuple[Tensor, Tensor, Tensor], Tensor]:
         """The parameters of `ard_kernel`, and the linear kernel's scales."""
         from ..solvers.trainer import train
@@ -94,8 +96,9 @@ class GaussianProcess(Model):
 
         sample, width = likelihood.sample, inducing.shape[1]
         slopes = linear_fit(likelihood, exposure_precision=1.0)[1][0, width:]
+        tempered = replace(sample, weight=sample.weight * temper)
         minibatches = [
-            PiecewiseLikelihood(sample[rows], edges) for rows in minibatch_rows(sample, self.batch_size, seed)
+            PiecewiseLikelihood(tempered[rows], edges) for rows in minibatch_rows(sample, self.batch_size, seed)
         ]
         with torch.device(sample.device):
             kernel = HazardKernel(median_distance(sample.x[:, :width]), width, len(basis), inducing)
@@ -105,13 +108,17 @@ class GaussianProcess(Model):
         return kernel.requires_grad_(False).curved(), kernel.logs["linear"].exp()
 
 
-def _errors(objective: LinearPiecewise, mean: Tensor, covariance: Tensor, weights: WeightMatrix) -> Tensor:
+def _errors(
+    objective: LinearPiecewise, mean: Tensor, covariance: Tensor, weights: WeightMatrix, temper: float
+) -> Tensor:
     """[draws, parameters] about the posterior mean. Under weights or clusters their spread is the design's."""
     errors = normal(weights.draws.seed, 3, (len(weights), len(covariance)), mean.device)
     if objective.sample.design.simple:
         errors = errors @ torch.linalg.cholesky(covariance).T
     else:
-        errors = (errors * objective.precision.sqrt() + objective.replicate_noise(mean, weights)) @ covariance
+        errors = (
+            errors * (objective.precision / temper).sqrt() + objective.replicate_noise(mean, weights)
+        ) @ covariance
     return errors - errors.mean(0)
 
 
