@@ -13,6 +13,7 @@ from torch import Tensor
 from . import __version__
 from .data.cohort import Cohort
 from .data.completions import MOST_IMPUTATIONS
+from .data.correlations import CORRELATED_EXPOSURES, correlations
 from .data.draws import MOST_DRAWS, SUBGROUP_SEED_STEP, Draws, WeightMatrix
 from .data.groups import subgroups_of, without_constant_covariates
 from .data.sample import Sample
@@ -29,10 +30,6 @@ from .runtime import progress, resolve_device, with_less_memory
 from .settling import sample_until_settled
 from .training import under_trainer
 
-# Rank correlations of more subjects than this are taken on an even sample of them.
-CORRELATION_SUBJECTS = 50_000
-# The table has a line for each pair, so it stops at this many exposures.
-CORRELATED_EXPOSURES = 200
 LEAST_DRAWS_EACH = 20
 VERSIONS = (
     f"torchsurv_mix {__version__} (Python {python_version()}, torch {torch.__version__}, NumPy {np.__version__}, "
@@ -242,22 +239,11 @@ def _described(
     }
     if len(sample.encoding.exposures) > CORRELATED_EXPOSURES:
         statistics["correlations"] = f"of the first {CORRELATED_EXPOSURES} exposures"
-    tables = {"exclusions": cohort.exclusions(), "correlations": _correlations(sample, exposures), **fitted.tables}
+    tables = {
+        "exclusions": cohort.exclusions(),
+        "correlations": correlations(sample.encoding, exposures),
+        **fitted.tables,
+    }
     if failed:
         tables["unconverged"] = pd.DataFrame({"draw": failed})
     return Fit(name, asdict(model), analysis, statistics, warnings, tables)
-
-
-def _correlations(sample: Sample, values: np.ndarray) -> pd.DataFrame:
-    """Spearman correlations between the exposures that have an order, over subjects' first rows."""
-    exposures = sample.encoding.exposures[:CORRELATED_EXPOSURES]
-    ordered = [index for index, exposure in enumerate(exposures) if len(exposure.levels) <= 2]
-    names = np.array([exposures[index].name for index in ordered], dtype=object)
-    ranks = pd.DataFrame(values[:: -(-len(values) // CORRELATION_SUBJECTS), ordered]).rank().to_numpy()
-    known = ~np.isnan(ranks)
-    ranks = np.where(known, ranks - (known.sum(0) + 1) / 2, 0)
-    # Each pair is scaled over the subjects who have both.
-    squares = np.square(ranks).T @ known
-    correlation = ranks.T @ ranks / np.sqrt(squares * squares.T).clip(min=1e-300)
-    pairs = {"exposure": names.repeat(len(names)), "other": np.tile(names, len(names))}
-    return pd.DataFrame(pairs | {"correlation": correlation.ravel()})

@@ -20,6 +20,9 @@ from ..solvers.sandwich import gradient_covariance
 from .common.base import Fitted, Model
 from .common.linear_terms import check_identified, coefficient_table, divergence_warnings
 
+# With more values than this, most steps go without a Hessian of their own.
+HESSIANS_COSTLY_FROM = 30_000
+
 
 def ties_option() -> str:
     return option("efron", OneOf("efron", "breslow"), "the likelihood of tied event times: efron or breslow")
@@ -46,10 +49,13 @@ class Cox(Model):
     ) -> tuple[Fitted, Tensor]:
         """The fit and its coefficients' covariance. `as_score` lets a model recode profiles as it did `sample`."""
         sets, x = RiskSets(sample) if sets is None else sets, sample.x
-        check_identified(sample, sets)
+        null = check_identified(sample, sets)
         objective_for = partial(LinearCox, x, sets, self.ties, None)
         objective = objective_for(sample.weight[None])
-        full = maximise(objective, x.new_zeros(1, x.shape[1]))
+        start = x.new_zeros(1, x.shape[1])
+        if x.numel() > HESSIANS_COSTLY_FROM:
+            start = maximise(objective, start, tolerance=1e-4, inverse=invert(null)).parameters
+        full = maximise(objective, start)
         state, inverse = objective.state(full.parameters), invert(objective.information(full.parameters))
 
         baseline = BaselineBuilder(sample, sets)

@@ -11,12 +11,17 @@ from ...solvers.linear_cox import LinearCox
 from ...solvers.newton import refuse_collinear
 
 
-def check_identified(sample: Sample, sets: RiskSets, first: int = 0) -> None:
-    """Refuse the features from `first` on, which no penalty holds, if the data cannot tell them apart."""
+def check_identified(sample: Sample, sets: RiskSets, first: int = 0) -> Tensor:
+    """Refuse the features from `first` on, which no penalty holds, if the data cannot tell them apart.
+
+    Returns their information where no feature has an effect.
+    """
     x = sample.x[:, first:]
-    if x.shape[1]:
-        null = LinearCox(x, sets, "breslow", None, sample.weight[None]).information(x.new_zeros(1, x.shape[1]))
-        refuse_collinear(null[0], sample.encoding.terms[first:], float(sample.weight @ sample.event.double()))
+    if not x.shape[1]:
+        return x.new_zeros(1, 0, 0)
+    null = LinearCox(x, sets, "breslow", None, sample.weight[None]).information(x.new_zeros(1, x.shape[1]))
+    refuse_collinear(null[0], sample.encoding.terms[first:], float(sample.weight @ sample.event.double()))
+    return null
 
 
 def coefficient_table(encoding: Encoding, estimate: Tensor, covariance: Tensor, unsettled: Tensor) -> pd.DataFrame:
