@@ -37,6 +37,16 @@ def test_a_grid_search_tunes_a_models_options():
     assert search.best_estimator_.estimator_.fit_.options["quantiles"] == 10
 
 
+def test_weights_go_by_position():
+    order = np.argsort(FRAME.time.to_numpy())
+    x, weights = X.to_numpy()[order], FRAME.weight[order]
+    first, second = (
+        tsm.SurvivalEstimator("cox", covariates=0).fit(x, Y[order], w) for w in (weights, weights.to_numpy())
+    )
+    assert_allclose(first.predict(x), second.predict(x))
+    assert first.fit_.analysis.roles.covariates == ["x0"]
+
+
 def test_gaps_and_a_wrong_target_are_named():
     with pytest.raises(tsm.InputError, match="'a' has gaps"):
         tsm.SurvivalEstimator("cox").fit(X.assign(a=X.a.mask(X.index == 3)), Y)

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from .data.cohort import Cohort
 from .data.columns import as_pandas
 from .data.roles import as_list
-from .errors import InputError
+from .errors import InputError, whole_number
 from .fitting import fit
 from .models.registry import DEFAULT_MODEL, model_class
 
@@ -75,7 +75,9 @@ class SurvivalEstimator(BaseEstimator):
         """`sample_weight` holds sampling weights. Rows with gaps are an error unless the model keeps them."""
         frame = _frame(X)
         self.feature_names_in_, self.n_features_in_ = np.array(frame.columns, dtype=object), frame.shape[1]
-        covariates = [c if isinstance(c, str) else frame.columns[c] for c in as_list(self.covariates or [])]
+        covariates = [_named(frame, each) for each in ([] if self.covariates is None else as_list(self.covariates))]
+        if sample_weight is not None and np.shape(sample_weight := np.asarray(sample_weight)) != (len(frame),):
+            raise InputError("'sample_weight' must have one number for each row of 'X'.")
         roles = {"exposures": [name for name in frame if name not in covariates], "covariates": covariates}
         table, weights = _with_outcome(frame, y), None if sample_weight is None else "(weight)"
         cohort = Cohort.from_frame(table.assign(**{"(weight)": sample_weight}), TIME, EVENT, **roles, weights=weights)  # type: ignore[arg-type]
@@ -140,6 +142,12 @@ def _frame(X: Any) -> pd.DataFrame:
     if array.ndim != 2:
         raise InputError(f"'X' must have rows and columns, not the shape {array.shape}.")
     return pd.DataFrame(array).infer_objects().add_prefix("x")
+
+
+def _named(frame: pd.DataFrame, column: str | int) -> str:
+    if isinstance(column, str):
+        return column
+    return frame.columns[whole_number("covariates", column, -frame.shape[1], frame.shape[1] - 1)]
 
 
 def _with_outcome(frame: pd.DataFrame, y: np.ndarray) -> pd.DataFrame:

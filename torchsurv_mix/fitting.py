@@ -30,6 +30,7 @@ from .runtime import progress, resolve_device, with_less_memory
 from .settling import sample_until_settled
 from .training import under_trainer
 
+# For each imputation, and for each of its chains.
 LEAST_DRAWS_EACH = 20
 VERSIONS = (
     f"torchsurv_mix {__version__} (Python {python_version()}, torch {torch.__version__}, NumPy {np.__version__}, "
@@ -99,14 +100,15 @@ class Recipe:
     def fit(self) -> Fit:
         kind, count = self.model.draws(self.draws)
         cohort = self.model.prepared(self._imputed())
-        first = cohort.completed(0) if cohort.completions else cohort
+        first = cohort.analysed
         sample = Sample.from_cohort(first, self.device)
         self.model.check_history(sample)
         if self.whole is not None:
             sample = on_units_of(self.whole, sample, len(cohort))
         features = completed_features(cohort, sample)
         if features:
-            count = len(features) * self.model.draws(max(-(-count // len(features)), min(count, LEAST_DRAWS_EACH)))[1]
+            least = min(count, LEAST_DRAWS_EACH * getattr(self.model, "chains", 1))
+            count = len(features) * self.model.draws(max(-(-count // len(features)), least))[1]
         kind = "survey" if kind == "bootstrap" and sample.design.survey else kind
         draws = Draws(kind, count, self.seed, sample.design.degrees_of_freedom, imputations=len(features) or 1)
         draws = draws.apart(self.subgroup, SUBGROUP_SEED_STEP)
@@ -124,15 +126,16 @@ class Recipe:
         if key not in self._subgroups:
             assert whole.weights is not None
             shared, fits = whole.weights.sample if whole.draws.kind in PAIRED_KINDS else None, {}
-            alike = replace(self, imputations=None)
+            alike, analysed = replace(self, imputations=None), whole.weights.sample.source.cpu().numpy()
             if cells and not cells.supplied:
                 # Imputing within each subgroup keeps the differences between them.
                 gaps = bool(np.isnan(self.cohort.values[cells.rows, cells.predictors]).any())
                 alike = replace(self, imputations=len(cells), imputes_gaps=gaps)
-            for number, (name, cohort) in enumerate(subgroups_of(self.cohort, by, cuts).items()):
+            for number, (name, cohort) in enumerate(subgroups_of(self.cohort, analysed, by, cuts).items()):
                 with in_subgroup(name):
                     own = without_constant_covariates(cohort)
-                    fits[name] = replace(alike, cohort=own, subgroup=number, whole=shared).fit()
+                    model = self.model.without({*cohort.roles.covariates} - {*own.roles.covariates})
+                    fits[name] = replace(alike, cohort=own, model=model, subgroup=number, whole=shared).fit()
                 for message in fits[name].warnings:
                     warn(f"In subgroup {name!r}: {message}")
             self._subgroups.clear()
@@ -199,7 +202,7 @@ def fit_draws(cohort: Cohort, name: str, model: Model, weights: WeightMatrix, co
             draws,
             sample.encoding,
             reference,
-            cohort.roles,
+            cohort.roles.shareable,
             cohort.causes,
             len(exposures),
             sample.device,
@@ -234,6 +237,7 @@ def _described(
         "draw_kind": draws.kind,
         "unconverged_draws": len(failed),
         "seed": draws.seed,
+        **({"times": "dates"} if cohort.dated else {}),
         **fitted.statistics,
         "versions": VERSIONS,
     }

@@ -12,9 +12,11 @@ import pandas as pd
 
 from .data.roles import as_list
 from .errors import InputError, unknown
+from .inference.analysis import one_time
 from .inference.estimands import Question
 from .inference.grids import End
 from .inference.histories import reported_contrast
+from .inference.intervals import check_level
 from .inference.interventions import RULES
 from .models.registry import MODELS, model_class
 
@@ -73,6 +75,9 @@ class Request:
         for name in keywords.keys() - known:
             raise unknown("keyword of the report", name, known)
         request = cls(**keywords)
+        check_level(request.level)
+        for name in ("time", "start"):
+            one_time(getattr(request, name), 0.0, name)
         if not isinstance(request.simultaneous, bool):
             raise InputError(f"'simultaneous' must be true or false, not {request.simultaneous!r}.")
         for rule in request.rules:
@@ -208,6 +213,11 @@ class Findings:
             "freedom": fit.analysis.draws.degrees_of_freedom,
             **asdict(fit.analysis.roles),
             **self.request.having("low", "high"),
+            "moved": [
+                each
+                for each in fit.analysis.encoding.exposures
+                if each.name in as_list(self.request.exposures or each.name)
+            ],
         }
         return fit_report(self.tables, settings, {"model": fit.model} | methods, self.warnings)
 

@@ -39,6 +39,13 @@ def test_a_subset_is_a_domain_that_keeps_the_design(survey):
         cohort_of(survey, subset={"site": "nort"})
 
 
+def test_a_subset_of_identifiers_is_not_passed_on(frame, tmp_path):
+    frame = frame.assign(id=[f"person-{row}" for row in frame.index])
+    fit = tsm.fit(cohort_of(frame, id="id", subset={"id": frame.id[:200]}), "cox", draws=0)
+    assert fit.statistics["subjects"] == 200
+    assert b"person-" not in fit.save(tmp_path / "model.ckpt").read_bytes()
+
+
 def test_the_flow_counts_each_row_once(frame):
     frame.loc[:9, "a"], frame.loc[5:19, "age"] = np.nan, np.nan
     flow = cohort_of(frame).flow()

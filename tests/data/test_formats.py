@@ -69,6 +69,13 @@ def test_a_sas_data_set():
     assert_same(cohort, tsm.Cohort.from_frame(tsm.example("veteran")[:40], **roles))
 
 
+@pytest.mark.parametrize("suffix", ["xlsx", "parquet", "dta"])
+def test_codes_saved_as_text_stay_levels(frame, tmp_path, suffix):
+    frame = frame.assign(age=frame.site.map({"north": "01", "south": "02", "west": "10"}))
+    WRITERS[suffix](frame, tmp_path / f"a.{suffix}")
+    assert tsm.read_cohort(tmp_path / f"a.{suffix}", **ROLES).levels["age"] == ["01", "02", "10"]
+
+
 def test_an_events_value_labels_are_words(frame, tmp_path):
     WRITERS["labelled.dta"](frame, tmp_path / "a.dta")
     assert_same(tsm.read_cohort(tmp_path / "a.dta", **ROLES, causes=["Dead"], censored=["alive"]), cohort_of(frame))
@@ -97,7 +104,7 @@ def test_two_sheets_with_the_columns_need_a_choice(frame, tmp_path):
 
 
 @pytest.mark.parametrize("suffix", ["xlsx", "parquet", "XPT", "dta", "sav"])
-@pytest.mark.parametrize("kept", [0, 0.02, 0.6])
+@pytest.mark.parametrize("kept", [0, 0.02, 0.613])
 def test_a_truncated_file_is_named(frame, tmp_path, suffix, kept):
     path = tmp_path / f"a.{suffix}"
     WRITERS[suffix](frame, path)

@@ -146,6 +146,26 @@ def test_variance_between_imputations_widens_the_interval(frame):
     assert widths[0] > 4 * widths[1]
 
 
+def test_comparisons_and_curves_keep_the_imputed_rows(frame):
+    cohort = tsm.impute(cohort_of(with_gaps(frame)), 2)
+    with pytest.warns(tsm.FitWarning, match="Scores are for the .* complete rows"):
+        compared = tsm.compare(cohort, ["cox"], 2, draws=40, metrics="harrell_c")
+    assert compared.estimate[0] == tsm.fit(cohort, "cox", draws=40).hazard_ratio().estimate[0]
+    assert_allclose(*(tsm.kaplan_meier(each, times=[5]).estimate for each in (cohort, cohort_of(frame))))
+
+
+def test_a_fit_takes_its_own_file_again(frame):
+    lead = np.exp(frame.a)
+    frame = frame.assign(a=lead.mask(lead < 0.5, 0))
+    cohort = cohort_of(frame, log=["a"], detection_limit={"a": 0.5})
+    fit = tsm.fit(cohort, "cox", draws=0, imputations=2)
+    expected = fit.predict_survival(frame.assign(a=frame.a.replace(0, 0.5 / 2**0.5)), [3]).estimate
+    for table in (frame, frame.assign(a=frame.a.astype(object).mask(frame.a == 0, "<0.5"))):
+        with pytest.warns(tsm.FitWarning, match="limit over root two, in 'a'"):
+            assert_allclose(fit.predict_survival(table, [3]).estimate, expected)
+    assert fit.evaluate(cohort, metrics="harrell_c").estimate[0] > 0.6
+
+
 def test_tables_that_disagree_are_refused(frame):
     with pytest.raises(tsm.InputError, match="table 2 differs from the first in 'time'"):
         cohort_of([frame, frame[::-1]])

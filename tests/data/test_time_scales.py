@@ -43,6 +43,8 @@ def test_dates_as_objects_and_durations():
 
 def test_a_spreadsheets_numbers_for_dates_count_from_their_origin():
     assert cohort([43496, 43864, 44190], [43525, 43892, 44555], origin="began").exit.tolist() == DAYS
+    assert cohort(43496, [43525] * 3, origin="began", time_unit="weeks").exit[0] == 29 / 7
+    assert cohort(43496, [43525] * 3, entry_age="age", time_unit="days").exit[0] == 50 + 29 / 365.25
 
 
 def test_a_subjects_rows_count_from_its_first_entry():
@@ -75,6 +77,7 @@ def test_ambiguous_dates_need_their_format():
         (BEGAN, ["13/01/2022", "14/01/2022", "01/13/2022"], {}, "'ended' is not a date.*row 2"),
         (BEGAN, ["31/01/22"] * 3, {}, "four-digit year"),
         (43496, [43525, 43892, 44555], {}, "spreadsheet's numbers for dates.*origin='began'"),
+        (BEGAN, ENDED, {"entry_age": "age", "id": "id", "event": (0, 1, 1)}, "'age' changes within a subject"),
         (BEGAN, [1, 2, 3], {}, "'began' holds dates"),
         (0, [1, 2, 3], {"entry_age": "age"}, "'time_unit'"),
         (BEGAN, ENDED, {"time_unit": "decades"}, "'time_unit' must be"),

@@ -11,7 +11,7 @@ from torchsurv_mix.data.draws import Draws
 from torchsurv_mix.inference.intervals import simultaneous_limits
 from torchsurv_mix.inference.sensitivity import e_values
 
-from ..cohorts import LIMITS, age_scale_frame, cohort_of, mixed_frame
+from ..cohorts import LIMITS, age_scale_frame, cohort_of, mixed_frame, split_rows
 
 FRAME = mixed_frame(600).assign(b=lambda frame: np.exp(frame.b), high=lambda frame: frame.family % 2)
 UNIT = {"low": {"a": 0, "b": 1}, "high": {"a": 1, "b": np.e}}
@@ -153,6 +153,41 @@ def test_subgroups_that_share_clusters_share_their_replicates(frame):
     twins = pd.concat([frame.assign(sex="f"), frame.assign(sex="m")], ignore_index=True)
     table = tsm.fit(cohort_of(twins, cluster="family"), "cox", draws=40).subgroups("sex")
     assert_allclose(table[table.against == "f"][LIMITS], 1)
+
+
+def test_a_subgroup_without_a_covariate_is_never_left_unadjusted(frame):
+    frame = frame.assign(age=frame.age.mask(frame.site == "west"))
+    cohort = cohort_of(frame, covariates=["age", "site"])
+    with pytest.warns(tsm.FitWarning, match="'west' of 'site' have no complete row"):
+        assert set(tsm.fit(cohort, "cox", draws=40).subgroups("site").group) == {"north", "south"}
+    with pytest.raises(tsm.InputError, match=r"subgroup 'west'.*'age' has 0 measured"):
+        tsm.fit(cohort, "cox", draws=40, imputations=2).subgroups("site")
+
+
+def test_options_may_name_the_subgroups_column(frame):
+    table = tsm.fit(cohort_of(frame), "dynamic", draws=40, fixed=["sex", "age"]).subgroups("sex")
+    assert table.estimate.notna().all()
+
+
+def test_categorical_exposures_have_no_joint_effect_to_report(frame):
+    fit = tsm.fit(cohort_of(frame, exposures=["site"]), "cox", draws=40)
+    assert fit.subgroups("sex").query("term == 'mixture'").estimate.isna().all()
+    with pytest.raises(tsm.InputError, match="no joint contrast"):
+        fit.survival_curves()
+
+
+@pytest.mark.parametrize("dated", [False, True])
+def test_a_path_is_read_on_the_cohorts_time_scale(frame, dated):
+    rows = split_rows(frame, 2.5).assign(age=lambda rows: 55 + rows.id % 5)
+    table, timing = rows, {"entry_age": "age", "time_unit": "years"}
+    if dated:
+        table = rows.assign(
+            **{k: pd.Timestamp("2001-01-01") + pd.to_timedelta(rows[k] * 365.25, "D") for k in ("entry", "time")}
+        )
+    fit = tsm.fit(cohort_of(table, id="id", entry="entry", covariates=[], **timing), "cox", draws=0)
+    own = table[table.id == rows.id[(rows.time > 9) & (rows.age == 55)].iloc[0]]
+    along, held = (fit.predict_survival(own, [62], start=56, paths=paths).estimate[0] for paths in (True, False))
+    assert along == pytest.approx(held)
 
 
 def test_a_column_of_numbers_is_cut():

@@ -9,8 +9,6 @@ from ..data.example_data import example_path
 from ..data.reading import read_cohort
 from ..errors import InputError, warn
 from ..fitting import fit
-from ..inference.analysis import one_time
-from ..inference.intervals import check_level
 from ..outputs import Findings, Request, check_figures, result_files
 from ..report.questions import directions_note
 from ..report.text import headline, headline_note, likeliest_terms, printable, sampling_note, strongest, terminal
@@ -53,9 +51,6 @@ def run(settings: dict[str, Any]) -> None:
         raise InputError("'sweep=' has no effect without --multirun. Add that, or leave it out.")
     (model, options), asked = model_options(settings), settings["estimands"]
     request, figures = Request.of(asked), check_figures(settings["figures"])
-    check_level(asked["level"])
-    for name in ("time", "start"):
-        one_time(asked[name], 0.0, f"estimands.{name}")
     folder = Folder(settings, "fit", ["model.ckpt", "report.html", "config.yaml", "estimands.csv"])
     fitted = fit(
         cohort_from(settings["data"]),

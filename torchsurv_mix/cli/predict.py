@@ -75,4 +75,5 @@ def wanted_inputs(fitted: Fit) -> Wanted:
     # Levels such as '01' must not be read as numbers.
     coded = [predictor.name for predictor in encoding.predictors if predictor.levels]
     coded += filter(None, [encoding.strata_column])
-    return Wanted(fitted.analysis.roles.inputs, text=coded, labelled=coded)
+    roles = fitted.analysis.roles
+    return Wanted(roles.inputs, roles.limit_columns, text=coded, labelled=coded)

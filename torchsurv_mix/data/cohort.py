@@ -44,6 +44,7 @@ class Cohort:
     left_out: dict[tuple[str, str], np.ndarray]
     history: "History | None" = None
     limits: dict[str, np.ndarray] = field(default_factory=dict)
+    dated: bool = False
     completions: Completions | None = None
 
     @classmethod
@@ -102,7 +103,7 @@ class Cohort:
         used = {name: columns.column(frame, name) for name in roles.columns}
         if not len(frame):
             raise InputError("The table has no rows.")
-        entry, exit_, untimed = entry_and_exit(used, roles)
+        entry, exit_, untimed, dated = entry_and_exit(used, roles)
         codes, causes = event_codes(used[roles.event], roles.causes, roles.censored)
         _refuse_untimed_survivors(used[roles.time], untimed[roles.time], codes)
         values, levels, limits = _predictor_values(used, roles)
@@ -130,7 +131,12 @@ class Cohort:
         if roles.id:
             codes, redundant = check_subject_rows(used[roles.id], subject, entry, exit_, codes)
             left_out[roles.time, "ends where the subject's previous row ends"] = redundant
-            for name, groups in ((roles.cluster, cluster), (roles.design_strata, design_stratum)):
+            ages = _groups(used[roles.entry_age]) if roles.entry_age else subject
+            for name, groups in (
+                (roles.cluster, cluster),
+                (roles.design_strata, design_stratum),
+                (roles.entry_age, ages),
+            ):
                 if name:
                     _refuse_change_within_subject(used[name], groups, subject)
         left_out |= measured.left_out if measured else {}
@@ -151,6 +157,7 @@ class Cohort:
             left_out,
             measured,
             limits,
+            dated,
         )
 
     def __len__(self) -> int:
@@ -190,6 +197,11 @@ class Cohort:
         eligible = usable.complete
         left_out = {key: mask for key, mask in left_out.items() if key in usable.left_out or mask[eligible].any()}
         return replace(self, values=values, left_out=left_out, completions=None, limits={})
+
+    @property
+    def analysed(self) -> "Cohort":
+        """The rows that a fit analyses: with imputations, as the first completes them."""
+        return self.completed(0) if self.completions else self
 
     def completed_tables(self) -> pd.DataFrame:
         """The exposures and covariates of each `imputation` and `row`, in their own units."""

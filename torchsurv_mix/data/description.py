@@ -16,14 +16,10 @@ LEAST_DESCRIBED_SUBJECTS = 10
 COLUMNS = ("group", "column", "level", "subjects", "share", "lower_quartile", "median", "upper_quartile")
 
 
-def _analysed(cohort: Cohort) -> Cohort:
-    return cohort.completed(0) if cohort.completions else cohort
-
-
 def exclusion_flow(cohort: Cohort) -> pd.DataFrame:
     kept = np.ones(len(cohort), dtype=bool)
     lines: list[tuple[Any, ...]] = []
-    for (name, reason), mask in [(("", "all rows"), ~kept), *_analysed(cohort).left_out.items()]:
+    for (name, reason), mask in [(("", "all rows"), ~kept), *cohort.analysed.left_out.items()]:
         leaving, kept = int((kept & mask).sum()), kept & ~mask
         if leaving or not lines:
             subjects = len(np.unique(cohort.subject[kept & (cohort.subject >= 0)]))
@@ -33,7 +29,7 @@ def exclusion_flow(cohort: Cohort) -> pd.DataFrame:
 
 def baseline_table(cohort: Cohort) -> pd.DataFrame:
     """Subjects by their first rows. Counts are unweighted; shares and quartiles use the sampling weights."""
-    rows = np.flatnonzero(_analysed(cohort).complete)
+    rows = np.flatnonzero(cohort.analysed.complete)
     rows = rows[np.argsort(cohort.exit[rows], kind="stable")]
     _, first, subject = np.unique(cohort.subject[rows], return_index=True, return_inverse=True)
     outcome = np.bincount(subject, cohort.event[rows])

@@ -1,13 +1,14 @@
 """Values that are known only to lie under a detection limit."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from ..errors import InputError, listing
-from .columns import folded, levels, numbers, refuse_rows
+from ..errors import InputError, listing, warn
+from .columns import as_pandas, column, folded, levels, numbers, refuse_rows
 from .roles import LIMIT_FACTORS, Roles
 
 UNDER = r"(?:<=?|≤)\s*"
@@ -40,6 +41,30 @@ def with_limits(name: str, table: Mapping[str, pd.Series], roles: Roles) -> tupl
     )
     filled = pd.Series(np.where(np.isnan(limit), measured, limit / np.sqrt(2)), values.index, name=name)
     return filled, None if np.isnan(limit).all() else limit
+
+
+def substituted(frame: pd.DataFrame, roles: Roles, numeric: Iterable[str]) -> pd.DataFrame:
+    """New rows with the limit over root two under each limit. A rule counts only if its columns are there."""
+    table, filled = as_pandas(frame), {}
+    text = set(table.columns[[dtype.kind == "O" for dtype in table.dtypes]])
+    for name in numeric:
+        rule, flag = roles.detection_limit.get(name), roles.below_limit.get(name)
+        if name in table and (rule or name in text):
+            flags = {name: flag} if flag and flag in table else {}
+            known = bool(flags) if rule in LIMIT_FACTORS else not isinstance(rule, str) or rule in table
+            own = replace(
+                roles, below_limit=flags if known else {}, detection_limit={name: rule} if rule and known else {}
+            )
+            needed = {each: column(table, each) for each in own.columns if each in (name, flag, rule) and each in table}
+            values, limit = with_limits(name, needed, own)
+            filled |= {} if limit is None else {name: values.to_numpy()}
+    if not filled:
+        return table
+    warn(f"Values under a detection limit count as the limit over root two, in {listing(filled)}.")
+    table = table.copy(deep=False)
+    for name, cells in filled.items():
+        table[name] = cells
+    return table
 
 
 def _typed(values: pd.Series, has_limit: bool) -> tuple[pd.Series, np.ndarray | None, np.ndarray | None]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..errors import InputError, unknown
+from ..errors import InputError, listing, unknown, warn
 from .cohort import Cohort
 from .columns import label
 from .roles import as_list
@@ -15,15 +15,21 @@ from .roles import as_list
 MOST_SUBGROUPS = 20
 
 
-def subgroups_of(cohort: Cohort, by: str, cuts: Any) -> dict[str, Cohort]:
-    """Each subject is in the group of its first row. Imputations that we made are dropped, to be made by group."""
+def subgroups_of(cohort: Cohort, analysed: np.ndarray, by: str, cuts: Any) -> dict[str, Cohort]:
+    """Each subject of the `analysed` rows is in the group of its first row.
+
+    Imputations that we made are dropped, to be made by group.
+    """
     codes, names = _codes(cohort, by, cuts)
     order = np.lexsort((cohort.exit, cohort.subject))
     codes[order] = pd.Series(codes[order]).groupby(cohort.subject[order]).transform("first").to_numpy()
     if cohort.completions and not cohort.completions.supplied:
         cohort = replace(cohort, completions=None)
-    eligible = cohort.keeping_gaps().complete
-    groups = {name: codes == code for code, name in enumerate(names) if (eligible & (codes == code)).any()}
+    eligible = np.isin(np.arange(len(cohort)), analysed)
+    groups = {name: own for code, name in enumerate(names) if (own := eligible & (codes == code)).any()}
+    incomplete = codes[cohort.keeping_gaps().complete & ~eligible]
+    if lost := [name for code, name in enumerate(names) if name not in groups and code in incomplete]:
+        warn(f"The subgroups {listing(lost)} of {by!r} have no complete row, and were left out.")
     if not 2 <= len(groups) <= MOST_SUBGROUPS:
         raise InputError(
             f"Column {by!r} makes {len(groups):,} subgroups, and 2 to {MOST_SUBGROUPS} are needed. "
@@ -62,8 +68,8 @@ def _codes(cohort: Cohort, by: str, cuts: Any) -> tuple[np.ndarray, list[str]]:
 
 def without_constant_covariates(cohort: Cohort) -> Cohort:
     """Within a subgroup, a covariate that does not vary needs no adjusting for."""
-    roles, observed = cohort.roles, pd.DataFrame(cohort.values[cohort.complete])
-    varies = (observed.max() > observed.min()).to_numpy() | (np.arange(len(roles.predictors)) < len(roles.exposures))
+    roles, observed = cohort.roles, pd.DataFrame(cohort.values[cohort.keeping_gaps().complete])
+    varies = (observed.max() != observed.min()).to_numpy() | (np.arange(len(roles.predictors)) < len(roles.exposures))
     varies |= np.isin(roles.predictors, cohort.history.names if cohort.history else [])
     kept = {name for name, keep in zip(roles.predictors, varies, strict=True) if keep} | {roles.strata}
     lists = {

@@ -35,7 +35,7 @@ def piecewise_table(cohort: Cohort, bins: Any = None, **window: Any) -> pd.DataF
         bins if bins is None else count_or_times("bins", bins),
         WindowOptions.configured("the table", window),
     )
-    sample = Sample.from_cohort(within_cuts(cohort, bins), torch.device("cpu"))
+    sample = Sample.from_cohort(within_cuts(cohort.analysed, bins), torch.device("cpu"))
     if window and not measured_exposures(sample):
         raise InputError(f"'{next(iter(window))}' needs an exposure in the cohort's 'history'.")
     windows = options.windows(sample, bins) if window else None

@@ -93,6 +93,8 @@ def read_pieces(
         else:
             yield from read_text(path, wanted, rows, encoding, decimal)
             return
-        yield from map(Tidier(decimal, wanted.text, delimited=False), pieces)
+        # Only a spreadsheet leaves open whether text is meant as text.
+        labels = wanted.text if suffix in SPREADSHEETS else [*wanted.names, *wanted.optional]
+        yield from map(Tidier(decimal, set(labels), delimited=False), pieces)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error

@@ -1,7 +1,7 @@
 """Which column of a table plays which part, and how those columns are coded."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from numbers import Real
 from typing import Any
 
@@ -17,6 +17,7 @@ DAYS_IN = {"days": 1.0, "weeks": 7.0, "months": 365.25 / 12, "years": 365.25}
 # What a flagged cell's limit is, by what the laboratory put in the cell.
 LIMIT_FACTORS = {"value": 1.0, "value*sqrt2": 2**0.5, "value*2": 2.0}
 CHOICES = {"time_unit": tuple(DAYS_IN), "nondetects": ("impute", "limit/sqrt2")}
+MOST_SHOWN = 10
 
 
 def as_list(value: Any) -> list[Any]:
@@ -96,6 +97,17 @@ class Roles:
                 raise InputError(f"detection_limit={limit!r} needs 'below_limit' to flag the values of {name!r}.")
 
     @property
+    def shareable(self) -> "Roles":
+        """For results that are passed on: a subset that may list identifiers keeps only their number."""
+        subset = {
+            name: [f"({len(values):,} listed values)"]
+            if name in (self.id, self.cluster) or len(values) > MOST_SHOWN
+            else values
+            for name, values in self.subset.items()
+        }
+        return replace(self, subset=subset) if subset else self
+
+    @property
     def predictors(self) -> list[str]:
         return [*self.exposures, *self.covariates]
 
@@ -108,9 +120,13 @@ class Roles:
     def columns(self) -> list[str]:
         """The columns of the subjects' table."""
         single = (getattr(self, role) for role in SINGLE if role != "history_time")
+        return list(dict.fromkeys([*filter(None, single), *self.predictors, *self.limit_columns, *self.subset]))
+
+    @property
+    def limit_columns(self) -> list[str]:
+        """The columns of flags and of detection limits."""
         limits = [name for name in self.detection_limit.values() if isinstance(name, str) and name not in LIMIT_FACTORS]
-        further = [*self.below_limit.values(), *limits, *self.subset]
-        return list(dict.fromkeys([*filter(None, single), *self.predictors, *further]))
+        return [*self.below_limit.values(), *limits]
 
 
 def _checked(name: str, value: Any) -> Any:

@@ -1,6 +1,7 @@
 """From a table's times, dates and ages to each row's entry and exit on the scale of the analysis."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,10 +13,16 @@ from .outcome import follow_up
 from .roles import DAYS_IN, Roles
 
 
-def entry_and_exit(
-    table: Mapping[str, pd.Series], roles: Roles
-) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
-    """Each row's entry and exit, and for each column that they come from a mask of its gaps."""
+class FollowUp(NamedTuple):
+    """`gaps` has a mask for each column that the times come from."""
+
+    entry: np.ndarray
+    exit: np.ndarray
+    gaps: dict[str, np.ndarray]
+    dated: bool
+
+
+def entry_and_exit(table: Mapping[str, pd.Series], roles: Roles) -> FollowUp:
     names = [name for name in (roles.time, roles.entry, roles.origin) if name]
     read, unit = _as_numbers([table[name] for name in names], roles)
     given = dict(zip(names, read, strict=True))
@@ -42,7 +49,7 @@ def entry_and_exit(
         return pd.Series(values, table[roles.time].index, name=name)
 
     begin = None if entry is None else named(entry, roles.entry or roles.entry_age)
-    return *follow_up(named(exit_, roles.time), begin), gaps
+    return FollowUp(*follow_up(named(exit_, roles.time), begin), gaps, unit == "dates")
 
 
 def _as_numbers(columns: list[pd.Series], roles: Roles) -> tuple[list[np.ndarray], str]:
@@ -57,22 +64,24 @@ def _as_numbers(columns: list[pd.Series], roles: Roles) -> tuple[list[np.ndarray
         return days_of(columns, roles.date_format), "dates"
     if all(values.dtype.kind == "m" for values in columns):
         return [(values / pd.Timedelta(days=1)).to_numpy(dtype=float) for values in columns], "days"
+    read = [numbers(values) for values in columns]
+    if len(read) > 1 and _are_serial_dates(np.concatenate(read[: 1 + bool(roles.entry)])):
+        if roles.origin or roles.entry_age or roles.time_unit not in (None, "days"):
+            return read, "dates"
+        if not roles.time_unit:
+            raise InputError(
+                f"Columns {roles.entry!r} and {roles.time!r} look like a spreadsheet's numbers for dates. To count "
+                f"from entry, set origin={roles.entry!r}. To analyse them as they are, set time_unit='days'."
+            )
     if roles.entry_age and not roles.time_unit:
         raise InputError(f"'entry_age' is in years, so 'time_unit' must say what {roles.time!r} is in, such as months.")
-    read = [numbers(values) for values in columns]
-    if roles.entry and not (roles.origin or roles.time_unit) and _are_serial_dates(*read):
-        raise InputError(
-            f"Columns {roles.entry!r} and {roles.time!r} look like a spreadsheet's numbers for dates. To count from "
-            f"entry, set origin={roles.entry!r}. To analyse them as they are, set time_unit='days'."
-        )
     return read, roles.time_unit if roles.entry_age and roles.time_unit else ""
 
 
-def _are_serial_dates(exit_: np.ndarray, entry: np.ndarray) -> bool:
+def _are_serial_dates(times: np.ndarray) -> bool:
     """Whole numbers for days after 1954, some of them too large to be ages."""
-    both = np.concatenate([exit_, entry])
-    both = both[~np.isnan(both)]
-    return bool(len(both) and both.min() > 20_000 and 40_200 < both.max() < 60_000 and not (both % 1).any())
+    times = times[~np.isnan(times)]
+    return bool(len(times) and times.min() > 20_000 and 40_200 < times.max() < 60_000 and not (times % 1).any())
 
 
 def _first_entry(table: Mapping[str, pd.Series], roles: Roles, entry: np.ndarray | None) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Cells as people type them: marks for a gap, padding, decimal commas and typeset numbers."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection
 
 import pandas as pd
 from pandas.api import types
@@ -22,7 +22,7 @@ class Tidier:
     """
 
     def __init__(
-        self, decimal: str | None, labels: Sequence[str], *, delimited: bool, semicolons: bool = False
+        self, decimal: str | None, labels: Collection[str], *, delimited: bool, semicolons: bool = False
     ) -> None:
         self.decimal, self.labels, self.delimited, self.semicolons = decimal, labels, delimited, semicolons
 
@@ -46,7 +46,8 @@ class Tidier:
             return column, False
         cells = column[typed].str.strip()
         cells, with_comma = cells.mask(cells.isin(MISSING)), pd.Series([])
-        if column.name in self.labels:
+        # A cell keeps a leading zero only if it was entered as text, as codes are.
+        if column.name in self.labels or (not self.delimited and column[typed].str.fullmatch(r"0\d+").any()):
             return column.mask(typed, cells), False
         cells = _plainly_typed(cells.astype(object))
         cells = _without_thousands(cells)

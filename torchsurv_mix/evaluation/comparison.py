@@ -94,6 +94,10 @@ def compare(
     scoring = scoring_of(cohort, device, seed, cause, metrics=metrics, times=None, start=start, level=level, time=time)
     matrix = shared_folds(scoring.sample, folds, seed) if folds else None
     run = _Run(cohort, {"draws": draws, "seed": seed, "device": device})
+    if folds and cohort.completions:
+        run.warnings.append(
+            f"Scores are for the {len(scoring.sample):,} complete rows, because imputed values have seen the outcome."
+        )
     try:
         for label in progress(choices, "Comparing"):
             run.describe(label, choices[label], exposures, low, high, time=time, start=start, cause=cause, level=level)
@@ -107,7 +111,7 @@ def compare(
     if not run.parts:
         raise InputError(f"No model gave results. {next(iter(run.errors.values()))[0]}")
     result = run.result(list(choices), scoring)
-    settings = {"folds": folds, "seed": seed, **asdict(cohort.roles), "torchsurv_mix": __version__}
+    settings = {"folds": folds, "seed": seed, **asdict(cohort.roles.shareable), "torchsurv_mix": __version__}
     result.settings = {f"model {label}": fitted.options for label, fitted in run.fits.items()} | settings
     for message in result.warnings:
         warn(message)
@@ -149,13 +153,13 @@ class _Run:
         self, label: str, choice: dict[str, Any], exposures: Exposures, low: End, high: End, **shared: Any
     ) -> None:
         # Under one reason that names no predictor, no model takes these rows for ones that it may keep.
-        same_rows = replace(self.cohort, left_out={("", "incomplete"): ~self.cohort.complete})
+        same_rows = replace(self.cohort, left_out={("", "incomplete"): ~self.cohort.analysed.complete})
         with self._step(label, "fit"):
             self.fits[label] = fit(same_rows, **choice, **self.fitting)
         if label not in self.fits:
             return
         fitted = self.fits[label]
-        fitted.tables["exclusions"] = self.cohort.exclusions()
+        fitted.tables["exclusions"] = self.cohort.analysed.exclusions()
         with self._step(label, "contrasts"):
             self._keep("estimands", label, contrast_table(fitted, low, high, exposures=exposures, **shared))
         with self._step(label, "curves"):
@@ -185,7 +189,7 @@ class _Run:
             for name, parts in self.parts.items()
         }
         tables["models"] = pd.DataFrame([self._line(label) for label in labels])
-        tables["exclusions"] = self.cohort.exclusions()
+        tables["exclusions"] = self.cohort.analysed.exclusions()
         result = Comparison(tables["estimands"].copy() if "estimands" in tables else {name: [] for name in HEADLINE})
         result.tables, result.fits, result.warnings = tables, self.fits, self.warnings
         return result

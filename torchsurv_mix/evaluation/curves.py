@@ -18,7 +18,7 @@ from ..inference.analysis import as_times, one_time
 from ..inference.intervals import critical_value
 from ..likelihoods.risk_sets import RiskSets, running_total
 from .censoring import ProductLimit
-from .scored_rows import outcomes, since, time_frame
+from .scored_rows import check_cohort, outcomes, since, time_frame
 from .scores import Score
 
 MOST_EVENT_TIMES = 256
@@ -102,6 +102,8 @@ def _limits(estimate: np.ndarray, margin: np.ndarray, estimand: str) -> np.ndarr
 def _curves(
     cohort: Cohort, estimand: str, by: str | None, times: Any, start: float | None, cause: object, level: float
 ) -> pd.DataFrame:
+    check_cohort(cohort)
+    cohort = cohort.analysed
     sample = outcomes(cohort, torch.device("cpu"))
     if cause is not None and label(cause) not in cohort.causes:
         raise unknown("cause", cause, cohort.causes)

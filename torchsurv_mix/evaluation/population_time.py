@@ -9,7 +9,7 @@ from ..data.cohort import Cohort
 from ..data.draws import uniform_bits
 from ..errors import whole_number
 from .curves import groups_of
-from .scored_rows import outcomes
+from .scored_rows import check_cohort, outcomes
 from .validation import MOST_SEED
 
 OUTLINE_TIMES = 1024
@@ -26,6 +26,8 @@ def population_time(cohort: Cohort, by: str | None = None, *, ratio: int = 0, se
         ratio: base moments for each event, at the times that `casebase` samples.
     """
     ratio, seed = whole_number("ratio", ratio, 0, 100_000), whole_number("seed", seed, 0, MOST_SEED)
+    check_cohort(cohort)
+    cohort = cohort.analysed
     sample = outcomes(cohort, torch.device("cpu"))
     by = cohort.roles.strata if by is None else by
     group, names = groups_of(cohort, sample, by)

@@ -25,7 +25,8 @@ def outcomes(cohort: Cohort, device: torch.device) -> Sample:
     check_cohort(cohort)
     if cohort.complete.sum() == 1:
         raise InputError("The cohort has one complete row. Scores and curves need more.")
-    roles = replace(cohort.roles, exposures=["the row's number"], covariates=[], log=[], categorical=[], causes=None)
+    roles = replace(cohort.roles, log=[], categorical=[], causes=None, below_limit={}, detection_limit={})
+    roles = replace(roles, exposures=["the row's number"], covariates=[])
     # A sample needs a predictor that varies.
     numbers, events = np.arange(len(cohort), dtype=np.float64)[:, None], cohort.event.clip(max=1)
     bare = replace(cohort, roles=roles, values=numbers, event=events, causes=["any"], history=None)

@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 
 from ..data.columns import as_pandas, column, label, numbers, refuse_rows
+from ..data.dates import days_of, holds_dates
+from ..data.detection import substituted
 from ..data.draws import Draws, WeightMatrix
 from ..data.encoding import Encoding, Profiles
 from ..data.measurements import Measurements
@@ -106,6 +108,11 @@ class Analysis:
         if all(getattr(part, "takes_gaps", False) for part in parts):
             return stratum >= 0
         return ~np.isnan(values).any(1) & (stratum >= 0)
+
+    def as_fitted(self, frame: pd.DataFrame, *, exposures: bool = True) -> pd.DataFrame:
+        """New rows as a pandas table, with numbers in the cells that are under a detection limit."""
+        wanted = (each for each in self.encoding.predictors if exposures or not each.exposure)
+        return substituted(frame, self.roles, (each.name for each in wanted if not each.levels))
 
     def cause_index(self, cause: object) -> int:
         if cause is None:
@@ -237,8 +244,13 @@ class Analysis:
             frame = as_pandas(frame)
         except InputError as error:
             raise InputError(f"'population' must be a table of subjects. {error}") from None
-        if roles.id in frame and roles.entry in frame:
-            frame = frame.sort_values(roles.entry, kind="stable").drop_duplicates(roles.id)
+        frame = self.as_fitted(frame, exposures=exposures)
+        if roles.id in frame and roles.entry in frame and frame[roles.id].duplicated().any():
+            entry = column(frame, str(roles.entry))
+            order = (
+                days_of([entry], roles.date_format)[0] if roles.date_format or holds_dates(entry) else numbers(entry)
+            )
+            frame = frame.iloc[np.argsort(order, kind="stable")].drop_duplicates(roles.id)
         values, stratum = self.encoding.values(frame, exposures=exposures), self.encoding.stratum(frame)
         weights = np.ones(len(frame))
         if roles.weights and roles.weights in frame:

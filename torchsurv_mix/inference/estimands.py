@@ -62,6 +62,7 @@ class Question:
             "time": float(measure.times),
             **({} if isinstance(measure, LogHazard) else {"start": measure.start}),
             **({"cause": causes[measure.cause] if by_cause else "any"} if len(causes) > 1 else {}),
+            **({"hazard": "subdistribution"} if self.analysis.hazards.subdistribution else {}),
             "subjects": subjects,
             "level": self.level,
             **({"band": "simultaneous"} if self.simultaneous else {}),
@@ -104,7 +105,6 @@ def contrast(question: Question, estimand: str, exposures: Sequence[str] | None,
         result = {name: np.exp(values) for name, values in result.items()}
         averaged = analysis.adjusted and (question.population is None or context["subjects"] > 1)
         result["averaging"] = "average conditional" if averaged else "conditional"
-        result |= {"hazard": "subdistribution"} if analysis.hazards.subdistribution else {}
     else:
         result["at_low"], result["at_high"] = np.split(analysis.limits(means, question.level)["estimate"], 2)
     if (lines[0].low == lines[0].high).all():

@@ -22,6 +22,7 @@ def out_of_bag(analysis: Analysis, times: Any = None, start: float | None = None
     `survival` is freedom from every cause. `cumulative_hazard` and `mortality` are those of `cause`. Mortality is
     the number of events expected in the cohort if everyone had this row's hazard.
     """
+    analysis = analysis.imputations[0]
     hazards, matrix = analysis.hazards, analysis.weights
     parts = hazards.by_cause if isinstance(hazards, CauseSpecificHazards) else [hazards]
     forests = [part for part in parts if isinstance(part, ForestHazards)]

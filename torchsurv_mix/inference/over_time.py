@@ -34,6 +34,8 @@ def survival_curves(
     if len(asked) > MOST_TIMES:
         raise InputError(f"'times' holds {len(asked):,} times, and a curve takes at most {MOST_TIMES}.")
     line = analysis.grids.contrasts(exposures, low, high)[0]
+    if (line.low == line.high).all():
+        raise InputError("Categorical exposures have no joint contrast. Give 'low' and 'high' as {column: level}.")
     settings = np.array([line.low, line.high])
     measures = [replace(question, time=time).measure(Incidence if by_cause else Survival) for time in asked]
     last = measures[int(asked.argmax())]

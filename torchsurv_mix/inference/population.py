@@ -11,7 +11,7 @@ from ..data.measurements import Measurements
 from ..errors import InputError
 from ..likelihoods.risk_sets import sum_by
 from ..runtime import chunk_size, chunks, progress
-from .measures import Measure
+from .measures import Measure, Survival
 
 # Enough draws to rank subjects by risk.
 RANKING_DRAWS = 8
@@ -83,6 +83,9 @@ class Population:
         """
         device, count = settings.device, len(self.profiles)
         means = settings.new_zeros(draws, len(settings))
+        hazards = measure.hazards
+        factored = type(measure) is Survival and hazards.proportional and hazards.separable and history is None
+        factored = factored and min(count, len(settings)) > 1 and self.profiles.history is None
         # Few draws at a time if there are many subjects, so that their weights stay small.
         draw_size = min(chunk_size(count, device, cpu_scale=32), max(16, block_size(measure, 256, device)))
         for chunk in progress(chunks(draws, draw_size), "Averaging"):
@@ -91,6 +94,9 @@ class Population:
             size = block_size(measure, chunk.stop - chunk.start, device)
             for rows in chunks(count, size):
                 members = self.profiles[rows]
+                if factored:
+                    means[chunk] += _factored_sums(measure, settings, members, weights[:, rows], chunk)
+                    continue
                 for some in chunks(len(settings), max(1, size // len(members))):
                     profiles = _with(settings[some], members, history and history[some])
                     values = measure(profiles, chunk).reshape(-1, some.stop - some.start, len(members))
@@ -101,6 +107,18 @@ class Population:
 def block_size(measure: Measure, draws: int, device: torch.device) -> int:
     """How many profiles to evaluate at once for this many draws."""
     return chunk_size(draws * (measure.width + measure.hazards.width), device, cpu_scale=8)
+
+
+def _factored_sums(measure: Measure, settings: Tensor, members: Profiles, weights: Tensor, draws: slice) -> Tensor:
+    """[draws, settings]: weighted sums of survival, where a setting multiplies everyone's hazards by the same."""
+    logs = measure.hazards.log_hazard(_with(settings, members[:1]), measure.times, draws)[:, :, 0]
+    ratios = (logs - logs[:, :1]).clamp_(max=600).exp_().neg_()
+    cumulative = measure.since_start(_with(settings[:1], members), measure.times, draws)[:, :, 0]
+    weights, sums = weights.expand(len(logs), -1), []
+    for ratio in ratios.unbind(1):
+        total = cumulative[..., 0] * ratio if ratio.shape[1] == 1 else (cumulative @ ratio[..., None])[..., 0]
+        sums.append(total.exp_().mul_(weights).sum(1))
+    return torch.stack(sums, 1)
 
 
 def _with(settings: Tensor, members: Profiles, history: Measurements | None = None) -> Profiles:

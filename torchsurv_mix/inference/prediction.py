@@ -9,9 +9,10 @@ import torch
 
 from ..data.columns import column, levels, refuse_rows
 from ..data.encoding import Profiles
-from ..data.outcome import check_subject_rows, follow_up
+from ..data.outcome import check_subject_rows
+from ..data.time_scale import entry_and_exit
 from ..errors import InputError, warn
-from ..runtime import chunks, progress
+from ..runtime import chunks, progress, with_less_memory
 from .analysis import Analysis, as_times
 from .histories import histories_of, history_hazards, measured_columns, measurements
 from .intervals import check_level, summarise, widen_to_monotone
@@ -25,7 +26,7 @@ def _prepare(
     analysis: Analysis, frame: pd.DataFrame, measure: Measure, table: pd.DataFrame | None = None
 ) -> tuple[Profiles, np.ndarray, np.ndarray]:
     """The complete rows' profiles, their positions, and every row's extrapolation flag."""
-    encoding, history = analysis.encoding, None
+    encoding, history, frame = analysis.encoding, None, analysis.as_fitted(frame)
     if table is not None:
         history_hazards(analysis)  # A fit without a history may have no id.
         history = histories_of(analysis, column(frame, str(analysis.roles.id)), table)
@@ -101,9 +102,13 @@ def predict(
         warn(f"{len(frame) - len(complete):,} incomplete rows have empty predictions.")
     limits = np.full((3, len(frame), len(measure.times)), np.nan)
     count = len(analysis.draws)
-    for rows in progress(chunks(len(profiles), max(8, block_size(measure, count, analysis.device))), "Predicting"):
-        values = measure(profiles[rows], slice(0, count))
-        limits[:, complete[rows]] = summarise(values, analysis.draws, level, measure.bounds).cpu().numpy()
+
+    def fill() -> None:
+        for rows in progress(chunks(len(profiles), max(8, block_size(measure, count, analysis.device))), "Predicting"):
+            values = measure(profiles[rows], slice(0, count))
+            limits[:, complete[rows]] = summarise(values, analysis.draws, level, measure.bounds).cpu().numpy()
+
+    with_less_memory(fill)
     return _table(analysis, {"row": np.arange(len(frame))}, measure, limits, flags)
 
 
@@ -120,7 +125,8 @@ def predict_paths(
     profiles, complete, flags = _prepare(analysis, frame, measure)
     ids = column(frame, roles.id)
     subject = pd.factorize(levels(ids)[0])[0]
-    entry, exit_ = follow_up(column(frame, roles.time), column(frame, roles.entry))
+    timing = filter(None, (roles.id, roles.time, roles.entry, roles.origin, roles.entry_age))
+    entry, exit_, *_ = entry_and_exit({name: column(frame, name) for name in timing}, roles)
     gaps = ~np.isin(np.arange(len(frame)), complete) | np.isnan(entry + exit_) | ids.isna().to_numpy()
     refuse_rows(ids, gaps, "marks an incomplete path", "A path needs every cell of every row.")
     check_subject_rows(ids, subject, entry, exit_, np.zeros_like(subject))

@@ -43,15 +43,21 @@ def _cohort(facts: Mapping[str, Any], roles: Mapping[str, Any]) -> list[str]:
     if roles["entry_age"]:
         text.append(f"The time scale was age in years, with late entry at {roles['entry_age']}.")
     else:
-        since = f" since {roles['origin']}" if roles["origin"] else ""
-        unit = f", in {roles['time_unit']}" if roles["time_unit"] else ""
-        entry = f", and each row was at risk from {roles['entry']}" if roles["entry"] else ""
-        text.append(f"The time scale was {roles['time']}{since}{unit}{entry}.")
+        zero = roles["origin"] or (f"the subject's first {roles['entry']}" if facts.get("times") == "dates" else "")
+        unit = roles["time_unit"] or ("days" if facts.get("times") == "dates" else "")
+        scale = f"time since {zero}" if zero else roles["time"]
+        entry = f"from {roles['entry']} " if roles["entry"] else ""
+        text.append(
+            f"The time scale was {scale}{unit and ', in '}{unit}, and rows were at risk {entry}until {roles['time']}."
+        )
     if len(roles["cause_names"]) > 1:
         text.append(f"The causes {named(roles['cause_names'])} were treated as competing.")
     design = {"weights": "sampling weights", "cluster": "clusters", "design_strata": "design strata"}
     if used := [f"{words} ({roles[role]})" for role, words in design.items() if roles[role]]:
-        text.append(f"Estimates and intervals account for {named(used)}.")
+        scope = (
+            "Averages over covariates, but not the model," if roles["model"] == "pycox" else "Estimates and intervals"
+        )
+        text.append(f"{scope} account for {named(used)}.")
     if roles["design_strata"] and facts["rows_left_out"]:
         text.append("Rows that were left out stayed in the design, as in a domain analysis.")
     return text
@@ -101,12 +107,20 @@ def _contrasts(facts: Mapping[str, Any], settings: Mapping[str, Any], table: pd.
 
     first, last = table.iloc[0], table.iloc[-1]
     given = f", given survival to {cell(last['start'])}" if last.get("start", 0) > 0 else ""
+    by_value = isinstance(settings["low"], Mapping) or isinstance(settings["high"], Mapping)
+    moved = {kind: [each.name for each in settings["moved"] if each.continuous == kind] for kind in (True, False)}
+    which = "the exposures" if by_value or len(moved[True]) == len(settings["exposures"]) else named(moved[True])
+    parts = [f"{which} at {end(settings['high'])} with {end(settings['low'])}"] * bool(which)
+    parts += [f"each level of {named(moved[False])} with its reference"] * (bool(moved[False]) and not by_value)
     text = [
-        f"Contrasts compare exposures at {end(settings['high'])} with {end(settings['low'])}, together and one at a "
-        f"time with the others at their median or mode, at time {cell(first['time'])}{given}."
+        f"Contrasts compare {', and '.join(parts)}, at time {cell(first['time'])}{given}.",
+        "Exposures were moved together, and one at a time with the others at their median or mode."
+        * (len(settings["exposures"]) > 1),
+        f"Results past time {cell(facts['forecast_from'])} are forecasts." if "forecast_from" in facts else "",
     ]
     if settings["covariates"] or settings["strata"]:
-        text.append("Survival and log hazard ratios were averaged over the subjects' covariates (g-computation).")
+        measure = "Incidence" if "hazard" in table else "Survival"
+        text.append(f"{measure} and log hazard ratios were averaged over the subjects' covariates (g-computation).")
     if facts["draws"] > 1:
         units = "clusters" if settings["cluster"] else "subjects"
         rule = INTERVALS[facts["draw_kind"]].format(**facts, units=units, freedom=settings["freedom"])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import pandas as pd
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ...data.cohort import Cohort
 from ...data.draws import CAUSE_SEED_STEP, Draws, Kind, WeightMatrix
+from ...data.roles import as_list
 from ...data.sample import Sample
 from ...errors import InputError
 from ...layers.hazards import CauseSpecificHazards, Hazards
@@ -68,6 +69,14 @@ class Model(Options):
     def trainer_settings(self) -> tuple[str, ...]:
         """Those that it honours, of 'devices', 'precision', 'logger' and 'resume'."""
         return ()
+
+    def without(self, columns: set[str]) -> Self:
+        """The same model, with these columns and their pairs taken out of the options that list them."""
+        lists = {name: value for name, value in vars(self).items() if isinstance(value, list) and name != "models"}
+        kept: dict[str, Any] = {
+            name: [item for item in value if columns.isdisjoint(as_list(item))] for name, value in lists.items()
+        }
+        return replace(self, **kept)
 
     def prepared(self, cohort: Cohort) -> Cohort:
         """The cohort as this model analyses it."""
