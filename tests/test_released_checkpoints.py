@@ -29,16 +29,25 @@ def answers(fit):
     return pd.concat(tables)[LIMITS]
 
 
-@pytest.mark.parametrize("model", list(tsm.MODELS))
-def test_format_1_gives_the_answers_that_it_gave(model):
+@pytest.mark.parametrize("model", [*tsm.MODELS, "cox-imputed"])
+def test_a_checkpoint_gives_the_answers_that_it_gave(model):
     fit = tsm.load(FOLDER / f"{model}.ckpt", "cpu")
-    assert fit.model == model
+    assert fit.model == model.partition("-")[0]
     assert_allclose(answers(fit), pd.read_csv(FOLDER / f"{model}.csv"), rtol=1e-4, atol=1e-6)
 
 
+def pinned_fit(name):
+    frame = mixed_frame(150)
+    if name != "cox-imputed":
+        return quick_fit(cohort_of(frame, strata="site"), name, draws=8, **SMALL.get(name, {}))
+    frame = frame.assign(age=frame.age.mask(frame.index < 20), psu=frame.family % 4)
+    cohort = cohort_of(frame, detection_limit={"age": 35}, weights="weight", cluster="psu", design_strata="site")
+    return quick_fit(cohort, "cox", draws=8, imputations=2)
+
+
 if __name__ == "__main__":
-    for name in tsm.MODELS:
+    for name in [*tsm.MODELS, "cox-imputed"]:
         if not (FOLDER / f"{name}.ckpt").exists():
-            fitted = quick_fit(cohort_of(mixed_frame(150), strata="site"), name, draws=8, **SMALL.get(name, {}))
+            fitted = pinned_fit(name)
             fitted.save(FOLDER / f"{name}.ckpt")
             answers(fitted).to_csv(FOLDER / f"{name}.csv", index=False)

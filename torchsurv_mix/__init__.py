@@ -13,20 +13,20 @@ if TYPE_CHECKING:
     from .errors import FitWarning as FitWarning
     from .errors import InputError as InputError
     from .estimator import SurvivalEstimator as SurvivalEstimator
-    from .evaluation.comparison import compare as compare
     from .evaluation.curves import kaplan_meier as kaplan_meier
     from .evaluation.curves import nelson_aalen as nelson_aalen
-    from .evaluation.likelihood_ratio import likelihood_ratio_test as likelihood_ratio_test
     from .evaluation.population_time import population_time as population_time
     from .evaluation.simulation import simulate as simulate
-    from .evaluation.study import study as study
-    from .evaluation.validation import cross_validate as cross_validate
     from .fitting import fit as fit
     from .layers.distributed_lag import DistributedLag as DistributedLag
     from .models.registry import MODELS as MODELS
     from .models.registry import register_model as register_model
     from .report import plots as plots
     from .results import Fit as Fit
+    from .workflows.comparison import compare as compare
+    from .workflows.cross_validation import cross_validate as cross_validate
+    from .workflows.likelihood_ratio import likelihood_ratio_test as likelihood_ratio_test
+    from .workflows.study import study as study
     from .wrapping import from_pycox as from_pycox
 
 __version__ = "0.1.0"
@@ -39,14 +39,14 @@ _HOMES = {
     "InputError": "errors",
     "MODELS": "models.registry",
     "SurvivalEstimator": "estimator",
-    "compare": "evaluation.comparison",
-    "cross_validate": "evaluation.validation",
+    "compare": "workflows.comparison",
+    "cross_validate": "workflows.cross_validation",
     "example": "data.example_data",
     "fit": "fitting",
     "from_pycox": "wrapping",
     "impute": "data.imputation",
     "kaplan_meier": "evaluation.curves",
-    "likelihood_ratio_test": "evaluation.likelihood_ratio",
+    "likelihood_ratio_test": "workflows.likelihood_ratio",
     "load": "checkpoint",
     "nelson_aalen": "evaluation.curves",
     "piecewise_table": "data.piecewise_table",
@@ -55,7 +55,7 @@ _HOMES = {
     "read_cohort": "data.reading",
     "register_model": "models.registry",
     "simulate": "evaluation.simulation",
-    "study": "evaluation.study",
+    "study": "workflows.study",
 }
 __all__ = list(_HOMES)
 

@@ -16,8 +16,8 @@ from .data.outcome import TIE_TOLERANCE
 from .errors import InputError
 from .files import write_file
 from .inference.analysis import Analysis
-from .inference.intervals import check_level, summarise
 from .inference.measures import Survival
+from .intervals import check_level, summarise
 from .parts import Part
 
 DESCRIPTION = "description.json"

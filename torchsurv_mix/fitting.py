@@ -1,41 +1,31 @@
 """From a cohort and a model's name to a fit."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
-from platform import python_version
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
-from torch import Tensor
 
-from . import __version__
+from .assembling import fit_draws
 from .data.cohort import Cohort
 from .data.completions import MOST_IMPUTATIONS
-from .data.correlations import CORRELATED_EXPOSURES, correlations
 from .data.draws import MOST_DRAWS, SUBGROUP_SEED_STEP, Draws, WeightMatrix
 from .data.groups import subgroups_of, without_constant_covariates
 from .data.sample import Sample
 from .errors import InputError, warn, whole_number
 from .inference.analysis import Analysis
-from .inference.intervals import draws_needed
-from .inference.reference import Reference, first_row_exposures
 from .inference.subgroups import PAIRED_KINDS, in_subgroup
-from .models.common.base import Fitted, Model
+from .intervals import draws_needed
+from .models.common.base import Model
 from .models.registry import DEFAULT_MODEL, model_class
-from .pooling import completed_features, imputation_facts, pooled
+from .pooling import completed_features, imputation_facts
 from .results import Fit
-from .runtime import progress, resolve_device, with_less_memory
-from .settling import sample_until_settled
+from .runtime import resolve_device, with_less_memory
 from .training import under_trainer
 
 # For each imputation, and for each of its chains.
 LEAST_DRAWS_EACH = 20
-VERSIONS = (
-    f"torchsurv_mix {__version__} (Python {python_version()}, torch {torch.__version__}, NumPy {np.__version__}, "
-    f"pandas {pd.__version__})"
-)
 
 
 @under_trainer
@@ -179,75 +169,3 @@ def on_units_of(whole: Sample, part: Sample, rows: int) -> Sample:
     """`part` as a domain of `whole`, so that the same seed resamples the same units for both."""
     unit = whole.unit.new_zeros(rows).index_copy_(0, whole.source, whole.unit)[part.source]
     return replace(part, unit=unit, design=replace(whole.design, mean_weight=part.design.mean_weight))
-
-
-def fit_draws(cohort: Cohort, name: str, model: Model, weights: WeightMatrix, completed: Sequence[Tensor] = ()) -> Fit:
-    """Fit every row of a weight matrix, for every cause and each imputation's `completed` features."""
-    sample = weights.sample
-    with torch.no_grad():
-        if completed:
-            samples = [replace(sample, x=x) for x in completed]
-            matrices = [WeightMatrix(own, weights.draws.of_imputation(k)) for k, own in enumerate(samples)]
-            fits = [model.fit_causes(m.sample, m, cohort.causes) for m in progress(matrices, "Fitting imputations")]
-            fitted = pooled(fits, weights.draws)
-        else:
-            fitted = model.fit_causes(sample, weights, cohort.causes)
-    exposures = first_row_exposures(cohort, sample)
-    reference = Reference.of(sample, exposures)
-
-    def as_fit(fitted: Fitted) -> Fit:
-        draws = fitted.draws or weights.draws
-        analysis = Analysis(
-            fitted.hazards,
-            draws,
-            sample.encoding,
-            reference,
-            cohort.roles.shareable,
-            cohort.causes,
-            len(exposures),
-            sample.device,
-            WeightMatrix(sample, draws),
-            list(completed),
-        )
-        return _described(cohort, name, model, fitted, analysis, sample, exposures)
-
-    return sample_until_settled(fitted, as_fit) if fitted.draws and fitted.draws.chains > 1 else as_fit(fitted)
-
-
-def _described(
-    cohort: Cohort, name: str, model: Model, fitted: Fitted, analysis: Analysis, sample: Sample, exposures: np.ndarray
-) -> Fit:
-    draws = analysis.draws
-    proper = None if fitted.converged is None else fitted.converged.view(draws.imputations, -1)[:, draws.first :]
-    failed = [] if proper is None else (~proper).flatten().nonzero()[:, 0].tolist()
-    warnings = list(fitted.warnings)
-    if failed:
-        warnings.append(
-            f"{len(failed):,} of {draws.count:,} replicates did not converge, most often because a rare level has "
-            "no events in them. They stay in the intervals at their last values; table('unconverged') lists them."
-        )
-    by_cause = {f"events[{cause}]": int((sample.event == code).sum()) for code, cause in enumerate(cohort.causes, 1)}
-    statistics = {
-        "rows": len(cohort),
-        "rows_left_out": len(cohort) - len(sample),
-        "subjects": analysis.subjects,
-        "events": int((sample.event > 0).sum()),
-        **(by_cause if len(by_cause) > 1 else {}),
-        "draws": draws.count,
-        "draw_kind": draws.kind,
-        "unconverged_draws": len(failed),
-        "seed": draws.seed,
-        **({"times": "dates"} if cohort.dated else {}),
-        **fitted.statistics,
-        "versions": VERSIONS,
-    }
-    if len(sample.encoding.exposures) > CORRELATED_EXPOSURES:
-        statistics["correlations"] = f"of the first {CORRELATED_EXPOSURES} exposures"
-    tables = {
-        "exclusions": cohort.exclusions(),
-        "correlations": correlations(sample.encoding, exposures),
-        **fitted.tables,
-    }
-    if failed:
-        tables["unconverged"] = pd.DataFrame({"draw": failed})
-    return Fit(name, asdict(model), analysis, statistics, warnings, tables)

@@ -16,8 +16,8 @@ from .inference.analysis import one_time
 from .inference.estimands import Question
 from .inference.grids import End
 from .inference.histories import reported_contrast
-from .inference.intervals import check_level
 from .inference.interventions import RULES
+from .intervals import check_level
 from .models.registry import MODELS, model_class
 
 if TYPE_CHECKING:

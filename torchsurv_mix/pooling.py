@@ -11,7 +11,7 @@ from .data.cohort import Cohort
 from .data.draws import Draws
 from .data.sample import Sample
 from .errors import InputError
-from .inference.intervals import rubin_freedom
+from .intervals import rubin_freedom
 from .layers.mixture import MixedHazards
 from .models.common.base import Fitted
 

@@ -9,11 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
+from .assembling import fit_draws
 from .data.cohort import Cohort
 from .data.draws import Draws, Kind, WeightMatrix
 from .data.sample import Sample
 from .errors import InputError
-from .fitting import Recipe, fit_draws
+from .fitting import Recipe
 from .layers.hazards import Hazards
 from .layers.proportional import BaselineBuilder
 from .layers.pycox_hazards import TIME_ROUNDING, CoxTimeHazards, MappedScore, MassScore

@@ -9,8 +9,8 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 import torchsurv_mix as tsm
 from torchsurv_mix.cli.main import main
 from torchsurv_mix.cli.settings import read_settings
-from torchsurv_mix.evaluation import trials
 from torchsurv_mix.models.registry import model_class
+from torchsurv_mix.workflows import trials
 
 SWEEP = ["fit", "--multirun", "data=veteran", "model=qgcomp", "sweep.folds=3", "out=run é"]
 RUN = Path("run é")

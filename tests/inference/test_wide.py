@@ -6,9 +6,9 @@ import pytest
 import torch
 
 import torchsurv_mix as tsm
+from torchsurv_mix.assembling import fit_draws
 from torchsurv_mix.data.draws import Draws, WeightMatrix
 from torchsurv_mix.data.sample import Sample
-from torchsurv_mix.fitting import fit_draws
 from torchsurv_mix.layers.binned import BinnedHazards
 from torchsurv_mix.layers.scores import LinearScore
 from torchsurv_mix.models.common.base import Fitted, Model

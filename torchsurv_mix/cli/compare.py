@@ -5,10 +5,10 @@ from typing import Any
 
 from ..data.roles import as_list
 from ..errors import InputError, unknown
-from ..evaluation.comparison import compare
 from ..outputs import check_figures, result_files
 from ..report.comparison_report import comparison_report
 from ..report.text import compared_headline, compared_scores, compared_times, headline_note, strongest, terminal
+from ..workflows.comparison import compare
 from .fit import cohort_from, left_out_note
 from .folder import Folder
 from .trainer import trainer_arguments, writes_results

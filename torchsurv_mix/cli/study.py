@@ -4,9 +4,9 @@ from typing import Any
 
 from ..data.roles import as_list
 from ..evaluation.simulation import Scenario
-from ..evaluation.study import study
 from ..models.registry import DEFAULT_MODEL
 from ..report.text import terminal
+from ..workflows.study import study
 from .folder import Folder
 from .trainer import device_alone
 

@@ -17,13 +17,13 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 
 from ..errors import InputError, unknown, warn, whole_number
-from ..evaluation.trials import METRICS, Trials
 from ..files import write_text
 from ..models.registry import model_class
 from ..report import plots
 from ..report.page import Page, Section
 from ..report.text import terminal, titled, with_intervals
 from ..solvers.fingerprint import fingerprint
+from ..workflows.trials import METRICS, Trials
 from .fit import cohort_from, model_options
 from .folder import Folder
 from .settings import COLUMN_OPTIONS, read_settings

@@ -12,6 +12,8 @@ from .sample import Sample
 
 MOST_BINS = 1000
 EVENTS_PER_BIN = 8
+# An event has been at risk for at least this share of its bin.
+LEAST_SHARE = 1e-6
 
 
 def bin_edges(sample: Sample, bins: int | Sequence[float] | None) -> Tensor:
@@ -66,3 +68,12 @@ def bin_positions(edges: Tensor, sample: Sample) -> Tensor:
     """Each bin's place in [-1, 1] by the share of events before its middle: the scale of time-varying effects."""
     events = torch.bincount(exit_bin(edges, sample), sample.weight * sample.event, len(edges) - 1)
     return (2 * events.cumsum(0) - events) / events.sum() - 1
+
+
+def recorded_late(sample: Sample, edges: Tensor) -> Tensor:
+    """[rows]: events tied at one time were recorded late. This spreads them back towards the event time before."""
+    events = sample.event.nonzero()[:, 0]
+    times, which, tied = sample.exit[events].unique(return_inverse=True, return_counts=True)
+    earliest = torch.cat([edges[:1], times])[which].maximum(edges[bin_of(edges, times)[which]])
+    late = (times[which] - earliest.maximum(sample.entry[events])).clamp(min=0) * ((tied - 1) / (2.0 * tied))[which]
+    return torch.zeros_like(sample.exit).index_copy_(0, events, late)

@@ -10,8 +10,7 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError, warn
-from ..likelihoods.piecewise import LEAST_SHARE, recorded_late
-from .bins import MOST_BINS, bin_edges, exit_bin, time_in_bins
+from .bins import LEAST_SHARE, MOST_BINS, bin_edges, exit_bin, recorded_late, time_in_bins
 from .cohort import Cohort
 from .measurements import just_after
 from .sample import Sample

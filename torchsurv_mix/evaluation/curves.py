@@ -15,7 +15,7 @@ from ..data.quantiles import quantiles
 from ..data.sample import Sample
 from ..errors import InputError, unknown
 from ..inference.analysis import as_times, one_time
-from ..inference.intervals import critical_value
+from ..intervals import critical_value
 from ..likelihoods.risk_sets import RiskSets, running_total
 from .censoring import ProductLimit
 from .scored_rows import check_cohort, outcomes, since, time_frame

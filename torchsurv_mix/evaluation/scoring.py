@@ -11,7 +11,7 @@ from ..data.roles import as_list
 from ..data.sample import Sample
 from ..errors import InputError, unknown
 from ..inference.analysis import as_times, one_time
-from ..inference.intervals import check_level
+from ..intervals import check_level
 from ..likelihoods.held_out import GridLikelihood
 from .censoring import CensoringWeights, States
 from .importance import MOST_PREDICTORS

@@ -13,8 +13,8 @@ from ..data.draws import WeightMatrix, normal
 from ..data.sample import Sample
 from ..errors import InputError
 from ..inference.analysis import Analysis
-from ..inference.intervals import critical_value, summarise
 from ..inference.paths import Paths, parts_of
+from ..intervals import critical_value, summarise
 from ..models.common.base import Model
 from ..models.common.walk_terms import crude_coefficients, period_likelihood
 from ..models.dynamic import Dynamic

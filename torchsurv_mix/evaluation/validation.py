@@ -1,25 +1,16 @@
-"""Scoring a fit on a cohort, and a model by cross-validation."""
+"""Scoring a fit on a cohort."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
 import torch
 
 from ..data.cohort import Cohort
-from ..data.columns import label
-from ..data.draws import MOST_DRAWS
 from ..data.sample import Sample
-from ..errors import unknown, warn, whole_number
 from ..inference.analysis import Analysis
-from ..models.common.choices import configured
-from ..models.common.cross_fitting import cross_fit, shared_folds
 from ..models.common.forecaster import Forecaster, point_draws
-from ..models.registry import DEFAULT_MODEL
-from ..runtime import resolve_device
-from ..training import under_trainer
 from .metrics import Metrics
-from .scored_rows import check_cohort, scored_rows
+from .scored_rows import scored_rows
 from .scoring import Scoring
 
 MOST_SEED = 2**63 - 1
@@ -41,44 +32,3 @@ def evaluate(
     sample, index = scored_rows(analysis, cohort), analysis.cause_index(cause)
     scoring = Scoring.of(sample, analysis.causes, index, metrics, times, start, level, analysis.draws.seed)
     return Metrics(scoring, [forecaster_of(analysis, sample)]).table()
-
-
-def scoring_of(cohort: Cohort, device: str | torch.device, seed: int, cause: object, **asked: Any) -> Scoring:
-    """`asked` holds `metrics`, `times`, `start` and `level`."""
-    check_cohort(cohort)
-    if cause is not None and label(cause) not in cohort.causes:
-        raise unknown("cause", cause, cohort.causes)
-    index = 0 if cause is None else cohort.causes.index(label(cause))
-    sample = Sample.from_cohort(cohort, resolve_device(device))
-    return Scoring.of(sample, cohort.causes, index, seed=whole_number("seed", seed, 0, MOST_SEED), **asked)
-
-
-@under_trainer
-def cross_validate(
-    cohort: Cohort,
-    model: str = DEFAULT_MODEL,
-    folds: int = 5,
-    *,
-    times: Any = None,
-    metrics: Any = None,
-    start: float | None = None,
-    cause: object = None,
-    level: float = 0.95,
-    draws: int | None = None,
-    seed: int = 0,
-    device: str | torch.device = "auto",
-    trainer: Mapping[str, Any] | None = None,
-    **options: Any,
-) -> pd.DataFrame:
-    """`Fit.evaluate`'s table, with each complete row predicted by a fit that never saw its subject or cluster.
-
-    The folds depend only on the cohort and the seed. `draws` counts a bag's members or a posterior's draws; a
-    bootstrapped model makes its point fit alone. Further keywords are the model's options.
-    """
-    chosen = configured({**options, "model": model})
-    draws = None if draws is None else whole_number("draws", draws, 0, MOST_DRAWS)
-    scoring = scoring_of(cohort, device, seed, cause, metrics=metrics, times=times, start=start, level=level)
-    forecasters, messages = cross_fit(chosen, shared_folds(scoring.sample, folds, seed), draws, cohort.causes)
-    for message in messages:
-        warn(f"In a fold: {message}")
-    return Metrics(scoring, forecasters).table()

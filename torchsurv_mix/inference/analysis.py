@@ -18,11 +18,11 @@ from ..data.encoding import Encoding, Profiles
 from ..data.measurements import Measurements
 from ..data.roles import Roles, as_list
 from ..errors import InputError, unknown, warn
+from ..intervals import simultaneous_limits, summarise
 from ..layers.hazards import CauseSpecificHazards, Hazards
 from ..layers.mixture import MixedHazards
 from ..likelihoods.risk_sets import take
 from .grids import Grids
-from .intervals import simultaneous_limits, summarise
 from .measures import (
     MOST_STEPS,
     Incidence,

@@ -8,14 +8,11 @@ import pandas as pd
 import torch
 from torch import nn
 
-from ..data.encoding import Encoding
 from ..errors import InputError
-from ..layers.dynamic import DynamicHazards
+from ..intervals import simultaneous_limits, summarise
+from ..layers.dynamic import DynamicHazards, path_terms
 from ..layers.hazards import CauseSpecificHazards
 from .analysis import Analysis
-from .intervals import simultaneous_limits, summarise
-
-BASELINE = "(baseline)"
 
 
 def parts_of(hazards: nn.Module, cause: int) -> list[DynamicHazards]:
@@ -24,13 +21,6 @@ def parts_of(hazards: nn.Module, cause: int) -> list[DynamicHazards]:
         return [hazards]
     inner = [hazards.by_cause[cause]] if isinstance(hazards, CauseSpecificHazards) else hazards.children()
     return [part for child in inner for part in parts_of(child, cause)]
-
-
-def path_terms(encoding: Encoding, varying: list[int]) -> tuple[list[str], np.ndarray]:
-    """The names of the intercepts and of the features `varying`, and the scales of their features."""
-    baselines = [f"{BASELINE}[{name}]" for name in encoding.strata] if encoding.strata_column else [BASELINE]
-    scales = np.append(np.ones(len(baselines)), encoding.scales[varying])
-    return baselines + [encoding.terms[feature] for feature in varying], scales
 
 
 class Paths:

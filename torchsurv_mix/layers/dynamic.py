@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..data.draws import generator
-from ..data.encoding import Profiles
+from ..data.encoding import Encoding, Profiles
 from ..errors import InputError
 from .binned import BinnedHazards
 from .hazards import Hazards
@@ -42,6 +42,9 @@ def walked(levels: Tensor | None, noisy: Tensor, steps: Tensor, gaps: Tensor) ->
     """[steps, states, draws] from `noisy` [terms, draws]. If those are the slopes of `levels`, these come first."""
     noisy = steps.cumsum(0).add_(noisy)
     return noisy if levels is None else torch.cat([(noisy * gaps[:, None, None]).cumsum(0).add_(levels), noisy], 1)
+
+
+BASELINE = "(baseline)"
 
 
 class DynamicHazards(BinnedHazards):
@@ -120,3 +123,10 @@ class DynamicHazards(BinnedHazards):
             later = walked(last, self.slopes.T, steps, gaps)
             self.slopes = later[-1, terms:].T.contiguous()
         self.paths = torch.cat([self.paths, later[:, :terms].permute(2, 0, 1).to(self.paths.dtype)], 1)
+
+
+def path_terms(encoding: Encoding, varying: list[int]) -> tuple[list[str], np.ndarray]:
+    """The names of the intercepts and of the features `varying`, and the scales of their features."""
+    baselines = [f"{BASELINE}[{name}]" for name in encoding.strata] if encoding.strata_column else [BASELINE]
+    scales = np.append(np.ones(len(baselines)), encoding.scales[varying])
+    return baselines + [encoding.terms[feature] for feature in varying], scales

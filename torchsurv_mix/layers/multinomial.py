@@ -2,19 +2,13 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
 
 from ..data.bins import bin_of, time_in_bins
 from ..data.encoding import Profiles
+from ..likelihoods.multinomial import log_bin_hazards
 from ..parts import EVERY_DRAW
 from .binned import BinnedHazards
 from .hazards import Hazards
-
-
-def log_bin_hazards(logits: Tensor, axis: int) -> Tensor:
-    """Each cause's log cumulative hazard over a whole bin, from its log odds against surviving the bin."""
-    total = logits.logsumexp(axis, keepdim=True) if logits.shape[axis] > 1 else logits
-    return softplus(total).clamp(min=torch.finfo(total.dtype).tiny).log() + (logits - total)
 
 
 class MultinomialHazards(Hazards):

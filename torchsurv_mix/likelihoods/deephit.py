@@ -16,8 +16,7 @@ from torch.nn.functional import pad
 from ..data.bins import exit_bin
 from ..data.draws import generator
 from ..data.sample import Sample
-from ..layers.multinomial import log_bin_hazards
-from .multinomial import MultinomialLikelihood
+from .multinomial import MultinomialLikelihood, log_bin_hazards
 from .risk_sets import take
 
 # Rows are ranked against the others of a block of this many, so that the cost is linear in the rows.

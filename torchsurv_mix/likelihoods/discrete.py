@@ -6,10 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from ..data.bins import exit_bin, time_in_bins
+from ..data.bins import LEAST_SHARE, exit_bin, time_in_bins
 from ..data.sample import Sample
-
-LEAST_SHARE = 1e-6
 
 
 class DiscreteLikelihood:

@@ -70,3 +70,9 @@ def _total_and_split(logits: Tensor) -> tuple[Tensor, Tensor]:
     total = odds.sum(1, keepdim=True)
     split = odds.div_(total)
     return total.log_().add_(highest)[:, 0], split
+
+
+def log_bin_hazards(logits: Tensor, axis: int) -> Tensor:
+    """Each cause's log cumulative hazard over a whole bin, from its log odds against surviving the bin."""
+    total = logits.logsumexp(axis, keepdim=True) if logits.shape[axis] > 1 else logits
+    return softplus(total).clamp(min=torch.finfo(total.dtype).tiny).log() + (logits - total)

@@ -6,10 +6,9 @@ import numpy as np
 from numba import njit
 from torch import Tensor
 
+from ..data.bins import LEAST_SHARE, recorded_late
 from ..data.sample import Sample
 from ..errors import InputError
-from .discrete import LEAST_SHARE
-from .piecewise import recorded_late
 
 MOST_PERIODS = 300_000_000
 

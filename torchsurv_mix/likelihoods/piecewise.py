@@ -5,21 +5,10 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from ..data.bins import bin_of, time_in_bins
+from ..data.bins import LEAST_SHARE, bin_of, recorded_late, time_in_bins
 from ..data.sample import Sample
 from .cox import TINY, CoxLikelihood
 from .risk_sets import RiskSets, running_total, sum_by, sum_by_stratum, take
-
-LEAST_SHARE = 1e-6
-
-
-def recorded_late(sample: Sample, edges: Tensor) -> Tensor:
-    """[rows]: events tied at one time were recorded late. This spreads them back towards the event time before."""
-    events = sample.event.nonzero()[:, 0]
-    times, which, tied = sample.exit[events].unique(return_inverse=True, return_counts=True)
-    earliest = torch.cat([edges[:1], times])[which].maximum(edges[bin_of(edges, times)[which]])
-    late = (times[which] - earliest.maximum(sample.entry[events])).clamp(min=0) * ((tied - 1) / (2.0 * tied))[which]
-    return torch.zeros_like(sample.exit).index_copy_(0, events, late)
 
 
 class PiecewiseLikelihood:

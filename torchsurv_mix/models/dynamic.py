@@ -15,8 +15,7 @@ from ..data.draws import WeightMatrix
 from ..data.outcome import TIE_TOLERANCE
 from ..data.sample import Sample
 from ..errors import InputError, listing
-from ..inference.paths import path_terms
-from ..layers.dynamic import MOST_BINS, DynamicHazards, refuse_too_large
+from ..layers.dynamic import MOST_BINS, DynamicHazards, path_terms, refuse_too_large
 from ..likelihoods.periods import PeriodLikelihood
 from ..options import Number, OneOf, Whole, option
 from ..solvers.kalman import Smoother

@@ -11,7 +11,7 @@ from ..data.bins import bin_edges
 from ..data.draws import Draws, Kind, WeightMatrix
 from ..data.sample import Sample
 from ..errors import InputError
-from ..inference.intervals import summarise
+from ..intervals import summarise
 from ..layers.forest import ForestHazards, leaning
 from ..layers.trees import InputBins
 from ..likelihoods.risk_sets import RiskSets

@@ -11,7 +11,7 @@ import pandas as pd
 from ..errors import InputError, unknown
 from ..inference.analysis import Analysis, one_time
 from ..inference.estimands import Question
-from ..inference.intervals import check_level
+from ..intervals import check_level
 from ..runtime import with_less_memory
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ import pandas as pd
 from ..inference import lags as lag_estimands
 from ..inference.estimands import Question
 from ..inference.histories import history_contrast, history_hazards
-from ..inference.intervals import check_level
+from ..intervals import check_level
 from .base import Exposures, FitState, Frame
 
 

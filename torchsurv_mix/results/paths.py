@@ -7,8 +7,8 @@ import pandas as pd
 
 from ..errors import InputError
 from ..inference.analysis import one_time
-from ..inference.intervals import check_level
 from ..inference.paths import Paths, forecast
+from ..intervals import check_level
 from .base import FitState
 
 

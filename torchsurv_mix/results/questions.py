@@ -9,8 +9,8 @@ from ..errors import InputError
 from ..inference import interventions, modification, sensitivity
 from ..inference.estimands import Question, contrast_kind
 from ..inference.grids import End
-from ..inference.intervals import check_level
 from ..inference.subgroups import subgroup_contrasts
+from ..intervals import check_level
 from .base import Exposures, Frame
 from .contrasts import Contrasts
 

@@ -4,7 +4,7 @@ import pandas as pd
 
 from ..errors import InputError
 from ..inference import estimands
-from ..inference.intervals import critical_value
+from ..intervals import critical_value
 from .base import FitState
 
 

@@ -14,7 +14,7 @@ import pandas as pd
 from ..data.cohort import Cohort
 from ..errors import FitWarning, InputError
 from ..files import write_text
-from .validation import cross_validate
+from .cross_validation import cross_validate
 
 LOWER_IS_BETTER = ("brier", "integrated_brier")
 METRICS = ("log_likelihood", "harrell_c", "uno_c", "antolini_c", "wolbers_c", "auc", *LOWER_IS_BETTER)

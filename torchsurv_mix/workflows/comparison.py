@@ -17,6 +17,9 @@ from .. import __version__
 from ..data.cohort import Cohort
 from ..data.draws import MOST_DRAWS, WeightMatrix
 from ..errors import FitWarning, InputError, unknown, warn, whole_number
+from ..evaluation.metrics import Metrics
+from ..evaluation.scores import Score
+from ..evaluation.scoring import Scoring
 from ..files import write_text
 from ..fitting import fit
 from ..inference.grids import End
@@ -27,10 +30,7 @@ from ..results import Fit
 from ..results.base import Exposures
 from ..runtime import progress
 from ..training import under_trainer
-from .metrics import Metrics
-from .scores import Score
-from .scoring import Scoring
-from .validation import scoring_of
+from .cross_validation import scoring_of
 
 HEADLINE = ("model", "estimand", "term", "estimate", "lower", "upper")
 

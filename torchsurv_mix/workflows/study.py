@@ -13,10 +13,10 @@ import torch
 
 from ..data.roles import as_list
 from ..errors import FitWarning, InputError, unknown, whole_number
+from ..evaluation.simulation import HORIZON, SCENARIOS, Simulation, simulate
 from ..fitting import fit
 from ..models.registry import DEFAULT_MODEL, model_class
 from ..runtime import progress
-from .simulation import HORIZON, SCENARIOS, Simulation, simulate
 
 CURVE_POINTS = 9
 

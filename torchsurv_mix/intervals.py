@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..data.draws import BAG_SHARE, Draws
-from ..errors import InputError
+from .data.draws import BAG_SHARE, Draws
+from .errors import InputError
 
 # Rubin's critical value is interpolated between this many shares of the variance.
 RUBIN_STEPS = 256

@@ -1,0 +1,1 @@
+"""Work that fits several models, or one many times."""
