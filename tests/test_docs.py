@@ -1,0 +1,74 @@
+"""The docs' examples run, and their site builds."""
+
+import re
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import torchsurv_mix as tsm
+from torchsurv_mix.models import registry
+
+from .cohorts import mixed_frame
+from .models.contract import case_of
+
+ROOT = Path(__file__).parents[1]
+EXAMPLES = {
+    str(page.relative_to(ROOT)): blocks
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+    if (blocks := re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.S | re.M))
+}
+# These get the contract suite's short runs, unless an example sets the option itself.
+SLOW_MODELS = ("bart", "bkmr", "anova_gp", "mars")
+METALS = ["lead", "cadmium", "barium", "cesium"]
+
+
+def metals_frame(seed):
+    frame, rng = mixed_frame(400, seed), np.random.default_rng(seed + 1)
+    metals = np.exp(np.c_[frame.a, frame.b, rng.normal(size=(len(frame), 2))] / 2)
+    return frame.assign(
+        **dict(zip(METALS, metals.T, strict=True)),
+        months=12 * frame.time,
+        died=frame.event,
+        cause=np.where(frame.event, rng.choice(["heart", "cancer"], len(frame)), ""),
+        age=frame.age.mask(frame.index < 5),
+        sex=frame.sex.map({"f": "female", "m": "male"}),
+        psu=frame.family % 3,
+        stratum=frame.family % 10,
+    )
+
+
+@pytest.mark.filterwarnings("ignore::torchsurv_mix.errors.FitWarning")
+@pytest.mark.parametrize("page", EXAMPLES)
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(registry, "MODELS", dict(registry.MODELS))
+    monkeypatch.setattr(registry, "_registered", {})
+    for name in SLOW_MODELS:
+        model, quick = registry.model_class(name), dict(case_of(name).quick)
+        monkeypatch.setattr(model, "default_draws", quick.pop("draws"))
+
+        def shortened(owner, options, configured=model.configured, quick=quick):
+            return replace(configured(owner, options), **{k: v for k, v in quick.items() if k not in options})
+
+        monkeypatch.setattr(model, "configured", shortened)
+    frame = metals_frame(0)
+    frame.to_csv("cohort.csv")
+    roles = {"time": "months", "event": "died", "exposures": METALS, "covariates": ["age", "sex"], "log": METALS}
+    cohort, other = (tsm.Cohort.from_frame(table, **roles) for table in (frame, metals_frame(2)))
+    names = {"__name__": __name__, "tsm": tsm, "frame": frame, "cohort": cohort, "other_cohort": other}
+    names["fit"] = tsm.fit(cohort, "cox", draws=100)
+    for block in EXAMPLES[page]:
+        exec(compile(block, page, "exec"), names)
+
+
+def test_the_site_builds_with_every_public_name(tmp_path):
+    command = [sys.executable, "-m", "mkdocs", "build", "--site-dir", tmp_path]
+    run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    reference = (tmp_path / "api" / "index.html").read_text(encoding="utf-8")
+    assert [name for name in tsm.__all__ if f'id="torchsurv_mix.{name}"' not in reference] == ["MODELS"]
+    assert 'id="torchsurv_mix.Fit.hazard_ratio"' in reference
