@@ -26,7 +26,7 @@ FRAME = mixed_frame()
 NEW = FRAME.head(8)
 TIMES = [1.0, 4.0, 8.0]
 EVERYTHING = {"entry": "entry", "strata": "site", "weights": "weight", "cluster": "family"}
-NOT_EXPORTED = ("bart", "casebase", "forest")
+NOT_EXPORTED = ("bart", "forest")
 
 every_model = pytest.mark.parametrize("model", list(tsm.MODELS))
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
