@@ -42,7 +42,8 @@ analyse <- function(fitter, narrow = FALSE) {
   data.frame(estimate = drop(change %*% coef(model)), se = sqrt(rowSums((change %*% vcov(model)) * change)))
 }
 by_gam <- function(formula, ped) gam(formula, poisson(), ped, method = "REML")
-by_bam <- function(formula, ped) bam(formula, poisson(), ped, method = "fREML", discrete = TRUE)
+# With matrix columns, discretising makes bam faster for wce and five times slower for dlnm.
+by_bam <- function(formula, ped) bam(formula, poisson(), ped, method = "fREML", discrete = form == "wce")
 """
 
 
@@ -117,16 +118,17 @@ def speed(args):
                 show(f"{form}, {subjects:,} subjects", ours, peer, theirs)
 
 
-def memory(args, forms=("wce", "dlnm")):
+def memory(args, forms=("wce", "dlnm", "neural")):
     """The process's peak, the user's tables included. Nearly everyone is followed through all 100 periods."""
     sizes = {"subjects": 100_000, "periods": 100, "max_lag": 39, "exposures": 5, "risk": 0.1, "censoring": 0.0}
     simulation = tsm.simulate("lagged_mixture", FIRST_SEED, **sizes)
     for form in forms:
 
         def work(form=form):
-            tsm.fit(simulation.cohort, "distributed_lag", form=form, max_lag=39, device="cpu").lag_response()
+            short = {"epochs": 5} if form == "neural" else {}  # More would take longer, in the same memory.
+            tsm.fit(simulation.cohort, "distributed_lag", form=form, max_lag=39, device="cpu", **short).lag_response()
 
-        taken, peak = seconds(work, 1, warm=False), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+        taken, peak = seconds(work, 1, warm=False), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
         print(f"| {form} | {taken:.0f} s | {peak:.2f} GB so far |", flush=True)
 
 

@@ -83,9 +83,9 @@ class Population:
         """
         device, count = settings.device, len(self.profiles)
         means = settings.new_zeros(draws, len(settings))
-        hazards = measure.hazards
-        factored = type(measure) is Survival and hazards.proportional and hazards.separable and history is None
-        factored = factored and min(count, len(settings)) > 1 and self.profiles.history is None
+        constant = history is None and self.profiles.history is None
+        factored = type(measure) is Survival and constant and min(count, len(settings)) > 1
+        steps = measure.hazards.ratio_steps if factored else None
         # Few draws at a time if there are many subjects, so that their weights stay small.
         draw_size = min(chunk_size(count, device, cpu_scale=32), max(16, block_size(measure, 256, device)))
         for chunk in progress(chunks(draws, draw_size), "Averaging"):
@@ -94,8 +94,8 @@ class Population:
             size = block_size(measure, chunk.stop - chunk.start, device)
             for rows in chunks(count, size):
                 members = self.profiles[rows]
-                if factored:
-                    means[chunk] += _factored_sums(measure, settings, members, weights[:, rows], chunk)
+                if steps is not None:
+                    means[chunk] += _factored_sums(measure, steps, settings, members, weights[:, rows], chunk)
                     continue
                 for some in chunks(len(settings), max(1, size // len(members))):
                     profiles = _with(settings[some], members, history and history[some])
@@ -109,16 +109,22 @@ def block_size(measure: Measure, draws: int, device: torch.device) -> int:
     return chunk_size(draws * (measure.width + measure.hazards.width), device, cpu_scale=8)
 
 
-def _factored_sums(measure: Measure, settings: Tensor, members: Profiles, weights: Tensor, draws: slice) -> Tensor:
-    """[draws, settings]: weighted sums of survival, where a setting multiplies everyone's hazards by the same."""
-    logs = measure.hazards.log_hazard(_with(settings, members[:1]), measure.times, draws)[:, :, 0]
+def _factored_sums(
+    measure: Measure, steps: Tensor, settings: Tensor, members: Profiles, weights: Tensor, draws: slice
+) -> Tensor:
+    """[draws, settings]: weighted sums of survival, where between `steps` a setting scales everyone's hazards alike.
+
+    The model is then asked once for each member and once for each setting, and not for each pair of them.
+    """
+    ends = torch.cat([steps[(steps > measure.start) & (steps < measure.times)], measure.times])
+    spans = ends.diff(prepend=ends.new_full((1,), measure.start))
+    logs = measure.hazards.log_hazard(_with(settings, members[:1]), ends - spans / 2, draws).flatten(2)
     ratios = (logs - logs[:, :1]).clamp_(max=600).exp_().neg_()
-    cumulative = measure.since_start(_with(settings[:1], members), measure.times, draws)[:, :, 0]
-    weights, sums = weights.expand(len(logs), -1), []
-    for ratio in ratios.unbind(1):
-        total = cumulative[..., 0] * ratio if ratio.shape[1] == 1 else (cumulative @ ratio[..., None])[..., 0]
-        sums.append(total.exp_().mul_(weights).sum(1))
-    return torch.stack(sums, 1)
+    cumulative = measure.since_start(_with(settings[:1], members), ends, draws)
+    rises = cumulative.diff(dim=2, prepend=torch.zeros_like(cumulative[:, :, :1])).flatten(2).mT
+    weights, size = weights.expand(len(logs), -1)[..., None], chunk_size(rises[:, 0].numel(), ends.device, cpu_scale=4)
+    parts = (some * rises if rises.shape[1] == 1 else some @ rises for some in ratios.split(size, 1))
+    return torch.cat([(part.exp_() @ weights)[..., 0] for part in parts], 1)
 
 
 def _with(settings: Tensor, members: Profiles, history: Measurements | None = None) -> Profiles:
