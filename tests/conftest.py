@@ -8,6 +8,12 @@ from .cohorts import mixed_frame
 torch.set_num_threads(1)
 
 
+@pytest.fixture(autouse=True)
+def one_thread():
+    """A peer's parallel code can raise the OpenMP thread count, which is very slow on a busy machine."""
+    torch.set_num_threads(1)
+
+
 @pytest.fixture
 def frame():
     return mixed_frame()

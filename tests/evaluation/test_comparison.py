@@ -54,7 +54,7 @@ def test_a_failure_loses_no_other_result(frame, monkeypatch, tmp_path, error, me
     def fail(*_):
         raise error
 
-    monkeypatch.setattr(LogisticHazard, "fit", fail)
+    monkeypatch.setattr(LogisticHazard, "fit_causes", fail)
     with pytest.warns(tsm.FitWarning, match=message):
         result = tsm.compare(
             cohort_of(frame, exposures=["a"]), MODELS | {"<b>": {"model": "cox"}}, 2, draws=10, metrics="harrell_c"

@@ -160,12 +160,14 @@ def test_the_baseline_is_smooth_and_follows_a_weibull_hazard():
     assert (np.diff(hazard) > 0).all()
 
 
-@pytest.mark.parametrize("model", ["anova_gp", "bkmr"])
+@pytest.mark.parametrize("model", ["anova_gp", "bkmr", "gp"])
 def test_intervals_do_not_shrink_when_clusters_repeat_their_rows(frame, model):
     copies = frame.loc[frame.index.repeat(4)].rename_axis("person").reset_index()
 
     def widths(cohort):
-        fit = tsm.fit(cohort, model, draws=600, max_sweeps=0, bins=8, thin=1)
+        fit = tsm.fit(
+            cohort, model, draws=600, bins=8, **{"steps": 15} if model == "gp" else {"max_sweeps": 0, "thin": 1}
+        )
         ratio, survival = fit.hazard_ratio(time=3).iloc[1], fit.exposure_response("a", [0], time=3).iloc[0]
         return np.log(ratio.upper / ratio.lower), survival.upper - survival.lower
 

@@ -76,6 +76,14 @@ def test_a_batch_equals_a_loop(model, monkeypatch):
 
 
 @every_model
+def test_an_average_over_covariates_is_the_mean_of_the_predictions(model):
+    fit, low, high = plain_fit(model), {"a": -1, "b": 0.5}, {"a": 1, "b": 0}
+    means = [fit.predict_survival(NEW.assign(**end), [6.5], start=1).estimate.mean() for end in (low, high)]
+    table = fit.survival_difference(low=low, high=high, time=6.5, start=1, population=NEW)
+    assert_allclose(table.loc[0, ["at_low", "at_high"]].astype(float), means, atol=1e-6)
+
+
+@every_model
 def test_survival_starts_at_one_and_never_rises(model):
     table = plain_fit(model).predict_survival(NEW, np.linspace(0, 14, 60))
     for name in LIMITS:

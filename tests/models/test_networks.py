@@ -87,14 +87,3 @@ def test_effects_that_change_with_time_are_found(model):
     truth = [np.diff(np.log(simulation.hazard(ends, t)))[0] for t in (0.7, 6)]
     assert_allclose([early, late], truth, atol=0.4)
     assert abs(late - early) > 1.2
-
-
-def test_gp_intervals_widen_when_clusters_repeat_their_rows(frame):
-    copies = frame.loc[frame.index.repeat(4)].rename_axis("person").reset_index()
-
-    def width(cohort):
-        fit = tsm.fit(cohort, "gp", steps=15)
-        ratio, survival = fit.hazard_ratio(time=3).iloc[1], fit.exposure_response("a", [0], time=3).iloc[0]
-        return np.array([np.log(ratio.upper / ratio.lower), survival.upper - survival.lower])
-
-    assert (width(cohort_of(copies, cluster="person")) > 1.5 * width(cohort_of(copies))).all()

@@ -45,7 +45,8 @@ def with_limits(name: str, table: Mapping[str, pd.Series], roles: Roles) -> tupl
 
 def substituted(frame: pd.DataFrame, roles: Roles, numeric: Iterable[str]) -> pd.DataFrame:
     """New rows with the limit over root two under each limit. A rule counts only if its columns are there."""
-    table, filled = as_pandas(frame), {}
+    table = as_pandas(frame)
+    filled: dict[str, np.ndarray] = {}
     text = set(table.columns[[dtype.kind == "O" for dtype in table.dtypes]])
     for name in numeric:
         rule, flag = roles.detection_limit.get(name), roles.below_limit.get(name)

@@ -74,3 +74,7 @@ class BinnedHazards(Hazards):
     @property
     def separable(self) -> bool:
         return self.link == "log" and self.score.separable
+
+    @property
+    def ratio_steps(self) -> Tensor | None:
+        return self.edges if self.separable else None

@@ -38,9 +38,19 @@ class Hazards(Part):
         return False
 
     @property
+    def ratio_steps(self) -> Tensor | None:
+        """If the model is separable and its hazard ratios are step functions, the times at which they may change."""
+        return self.knots[:0] if self.separable and self.proportional else None
+
+    @property
     def subdistribution(self) -> bool:
         """Whether these are subdistribution hazards, which give a cause's incidence but no survival."""
         return False
+
+
+def joined_ratio_steps(parts: list[Hazards]) -> Tensor | None:
+    known = [steps for part in parts if (steps := part.ratio_steps) is not None]
+    return torch.cat(known).unique() if len(known) == len(parts) else None
 
 
 class CauseSpecificHazards(Hazards):
@@ -72,6 +82,10 @@ class CauseSpecificHazards(Hazards):
     @property
     def separable(self) -> bool:
         return all(cause.separable for cause in self.by_cause)
+
+    @property
+    def ratio_steps(self) -> Tensor | None:
+        return joined_ratio_steps(self.by_cause)
 
     @property
     def subdistribution(self) -> bool:

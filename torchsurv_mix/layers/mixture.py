@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..data.encoding import Profiles
 from ..parts import EVERY_DRAW
-from .hazards import Hazards
+from .hazards import Hazards, joined_ratio_steps
 
 
 class MixedHazards(Hazards):
@@ -52,6 +52,10 @@ class MixedHazards(Hazards):
     @property
     def separable(self) -> bool:
         return all(member.separable for member in self.members)
+
+    @property
+    def ratio_steps(self) -> Tensor | None:
+        return joined_ratio_steps(self.members)
 
     @property
     def subdistribution(self) -> bool:
