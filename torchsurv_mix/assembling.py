@@ -82,6 +82,7 @@ def _described(
         **(by_cause if len(by_cause) > 1 else {}),
         "draws": draws.count,
         "draw_kind": draws.kind,
+        **({"refits": False} if draws.kind in ("bootstrap", "survey") and not model.refits else {}),
         "unconverged_draws": len(failed),
         "seed": draws.seed,
         **({"times": "dates"} if cohort.dated else {}),

@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 import torchsurv_mix as tsm
+from torchsurv_mix.outputs import Findings, Request
 
 from ..cohorts import cohort_of, mixed_frame
 
@@ -62,6 +63,21 @@ def test_the_report_says_what_was_done(folder):
         *(f"<h2>{title}" for title in ("Baseline", "Subgroups by sex", "Interventions", "Diagnostics")),
     ):
         assert words in page
+
+
+@pytest.mark.parametrize(
+    ("model", "roles", "words"),
+    [
+        ("cox_spline", {}, "percentiles of 40 draws from the fit's large-sample law"),
+        ("cox", {"exposures": ["a", "site"]}, "a at quantile 0.75 with quantile 0.25, and each level of site"),
+        ("cox", {"entry": "began", "time": "ended"}, "time since the subject's first began, in days"),
+    ],
+)
+def test_the_methods_follow_the_case(frame, model, roles, words):
+    frame["began"] = pd.Timestamp("2010-01-01")
+    frame["ended"] = frame.began + pd.to_timedelta(10 * frame.time, "D")
+    page = Findings(tsm.fit(cohort_of(frame, **roles), model, draws=40), Request()).page
+    assert words in next(section.text for section in page.sections if section.title == "Methods")
 
 
 def test_each_figure_lies_beside_its_table_and_names_stay_text(folder):

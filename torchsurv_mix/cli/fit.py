@@ -79,7 +79,7 @@ def run(settings: dict[str, Any]) -> None:
     facts, (contrasts, cut) = fitted.statistics, strongest(findings.tables["estimands"])
     print(
         f"{model}: {facts['subjects']:,} subjects, {facts['events']:,} events, "
-        f"{facts['draws']:,} {facts['draw_kind']} draws."
+        f"{facts['draws']:,} {facts['draw_kind'] if facts.get('refits', True) else 'large-sample'} draws."
     )
     for note in filter(
         None, [left_out_note(facts, findings.tables["exclusions"]), imputed_note(facts), sampling_note(facts)]

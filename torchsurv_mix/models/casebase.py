@@ -100,6 +100,10 @@ class CaseBase(Model):
     def _smooth(self) -> list[str]:
         return list(self.time_scales or []) if self.smooth is None else self.smooth
 
+    @property
+    def refits(self) -> bool:
+        return self.predictor != "linear"
+
     def draws(self, asked: int | None) -> tuple[Kind, int]:
         count = DEFAULT_DRAWS[self.predictor] if asked is None else asked
         return ("bootstrap", count) if self.predictor in ("linear", "elastic_net") else ("bag", max(count, 1))

@@ -42,6 +42,10 @@ class CoxSpline(Model):
         if self.smooth == []:
             self.refuse_unused(["knots"], "when 'smooth' is empty")
 
+    @property
+    def refits(self) -> bool:
+        return False
+
     def fit(self, sample: Sample, weights: WeightMatrix) -> Fitted:
         sets, terms = RiskSets(sample), SmoothTerms.of(sample, self.smooth, self.pairs, self.knots, self.pair_knots)
         x, penalties, names = terms.basis(sample.x), terms.basis.penalties, terms.column_names

@@ -53,6 +53,10 @@ class Pam(Model):
     def prepared(self, cohort: Cohort) -> Cohort:
         return within_cuts(cohort, self.bins)
 
+    @property
+    def refits(self) -> bool:
+        return False
+
     def fit(self, sample: Sample, weights: WeightMatrix) -> Fitted:
         edges = period_edges(sample, self.bins)
         timeline = Timeline(edges, sample.history.features if sample.history else [], [], edges[:0], 0.0)

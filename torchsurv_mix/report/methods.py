@@ -124,10 +124,11 @@ def _contrasts(facts: Mapping[str, Any], settings: Mapping[str, Any], table: pd.
     if facts["draws"] > 1:
         units = "clusters" if settings["cluster"] else "subjects"
         rule = INTERVALS[facts["draw_kind"]].format(**facts, units=units, freedom=settings["freedom"])
-        corrected = facts["draw_kind"] == "posterior" and any(
-            settings[k] for k in ("weights", "cluster", "design_strata")
-        )
-        rule += ", with their spread corrected for the design" * corrected
+        designed = any(settings[role] for role in ("weights", "cluster", "design_strata"))
+        if not facts.get("refits", True):
+            stepped = rule.replace("refits", "replicates") + ", each one Newton step from the fit"
+            rule = stepped if designed else f"percentiles of {facts['draws']:,} draws from the fit's large-sample law"
+        rule += ", with their spread corrected for the design" * (designed and facts["draw_kind"] == "posterior")
         rule += ", shared among the imputations" * ("imputations" in facts)
         text += [f"The {first['level'] * 100:g}% intervals are {rule}.", sampling_note(facts)]
     return text

@@ -70,6 +70,11 @@ class Model(Options):
         """Those that it honours, of 'devices', 'precision', 'logger' and 'resume'."""
         return ()
 
+    @property
+    def refits(self) -> bool:
+        """Whether bootstrap and survey draws are whole refits, and not steps from the one fit."""
+        return True
+
     def without(self, columns: set[str]) -> Self:
         """The same model, with these columns and their pairs taken out of the options that list them."""
         lists = {name: value for name, value in vars(self).items() if isinstance(value, list) and name != "models"}
