@@ -46,10 +46,8 @@ def _cohort(facts: Mapping[str, Any], roles: Mapping[str, Any]) -> list[str]:
         zero = roles["origin"] or (f"the subject's first {roles['entry']}" if facts.get("times") == "dates" else "")
         unit = roles["time_unit"] or ("days" if facts.get("times") == "dates" else "")
         scale = f"time since {zero}" if zero else roles["time"]
-        entry = f"from {roles['entry']} " if roles["entry"] else ""
-        text.append(
-            f"The time scale was {scale}{unit and ', in '}{unit}, and rows were at risk {entry}until {roles['time']}."
-        )
+        entry = f", and rows were at risk from {roles['entry']} until {roles['time']}" if roles["entry"] else ""
+        text.append(f"The time scale was {scale}{unit and ', in '}{unit}{entry}.")
     if len(roles["cause_names"]) > 1:
         text.append(f"The causes {named(roles['cause_names'])} were treated as competing.")
     design = {"weights": "sampling weights", "cluster": "clusters", "design_strata": "design strata"}

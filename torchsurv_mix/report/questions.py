@@ -65,7 +65,8 @@ def _interaction(table: pd.DataFrame) -> Section:
     shown = _wide(lines.assign(pair=lines["exposure"] + " and " + lines["by"]), "pair", lines["estimand"].map(names))
     text = (
         "The exposures of the largest effects, in pairs, each low and high. No interaction is 1 in the first column "
-        "and 0 in the others. Effects that multiply do not add, so a model without interactions has a RERI too."
+        "and 0 in the others. Effects that multiply do not add, so a model without interactions has a RERI too. "
+        "A model that selects its terms pulls the first towards 1, so a narrow interval there does not rule one out."
     )
     return Section("Multiplicative and additive interaction", text, [shown])
 
