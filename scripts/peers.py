@@ -102,9 +102,10 @@ PEERS = {
         "mgcv",
         "mgcv's `bam`, 20 bins",
         "p <- periods(20); bam("
-        + SPLINES.format(", 's(bin)', 'offset(log(time - entry))', if (layered) 'factor(site)'", "event")
+        + SPLINES.format(", 's(bin)', 'offset(log(time - entry))'", "event")
         + ", poisson(), p, discrete = TRUE)",
         {"bins": 20, "smooth": "exposures"},
+        False,
     ),
     "dynamic": Peer(
         "dynamichazard",
