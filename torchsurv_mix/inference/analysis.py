@@ -192,7 +192,7 @@ class Analysis:
         return same
 
     def affordable(self, subjects: int) -> int:
-        """Sums of trees cost far more for each profile, and their wide intervals hide a smaller sample's error."""
+        """Some models, such as sums of trees, cost far more for each profile, and so get a smaller sample."""
         costly = any(getattr(part, "costly", False) for part in self.hazards.modules())
         return subjects // COSTLY_FACTOR if costly else subjects
 

@@ -100,6 +100,11 @@ class DynamicHazards(BinnedHazards):
     def separable(self) -> bool:
         return self.link == "log"
 
+    @property
+    def costly(self) -> bool:
+        """Odds do not factor, so an average over subjects works through every bin for each of them."""
+        return self.link != "log"
+
     def walk_on(self, until: float) -> None:
         """Add bins of width `unit` to reach `until`, in place. A longer forecast begins with a shorter one's draws."""
         (draws, bins, terms), edges = self.paths.shape, self.edges
