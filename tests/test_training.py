@@ -113,7 +113,10 @@ def test_each_rank_of_a_process_group_gets_the_whole_fit(tmp_path, monkeypatch):
     assert (curves(tsm.load(tmp_path / "1", "cpu")) == curves(first)).all()
 
 
-def test_a_killed_command_resumes_to_the_same_answer(tmp_path):
+def test_a_killed_command_resumes_to_the_same_answer(tmp_path, monkeypatch):
+    # Rounding depends on the number of threads, and this process has one.
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setenv("MKL_NUM_THREADS", "1")
     words = [*COMMAND, "model.epochs=200", "model.patience=200", "model.batch_size=70"]
     resumed = [*words, f"out={tmp_path}/run", "trainer.resume=true", "trainer.logger=csv"]
     with subprocess.Popen([sys.executable, "-m", "torchsurv_mix", *resumed, "trainer.save_every=0.02"]) as process:
