@@ -76,9 +76,10 @@ def test_any_other_module_must_be_given_again_and_is_checked(module, tmp_path):
             tsm.load(path, module=given)
 
 
-def test_joint_causes_on_any_module_export_as_a_program(tmp_path):
+@pytest.mark.parametrize("module", [Gated, nn.Linear])
+def test_joint_causes_on_any_module_export_as_a_program(tmp_path, module):
     frame = FRAME.assign(event=FRAME.event * (1 + (FRAME.family % 3 == 0)))
-    fit = quick(Gated, "logistic_hazard", cohort_of(frame, covariates=[], causes=[1, 2]))
+    fit = quick(module, "logistic_hazard", cohort_of(frame, covariates=[], causes=[1, 2]))
     program = torch.export.load(fit.export(tmp_path / "model.pt2")).module()
     found = program(torch.tensor(NEW[["a", "b"]].to_numpy()), torch.tensor(TIMES).double())
     assert_allclose(torch.stack(found, -1).flatten(0, 1), curves(fit), atol=1e-6)

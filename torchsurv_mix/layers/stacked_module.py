@@ -163,7 +163,7 @@ class StackedModule(Part):
 
     def forward(self, x: Tensor, draws: slice = EVERY_DRAW) -> Tensor:
         if self.chain is not None:
-            return vmap(partial(run_chain, self.chain), (0, None))(self.named(draws), x.to(self.probe.dtype))
+            return _over_draws(partial(run_chain, self.chain), self.named(draws), x.to(self.probe.dtype))
         assert self.code is not None  # `load` refuses to go on without it.
         return self.code(self, x, draws)
 
@@ -212,9 +212,14 @@ class Code:
             raise InputError(f"'module' failed on {len(arguments[0])} rows: {error}") from error
 
     def __call__(self, stack: StackedModule, x: Tensor, draws: slice = EVERY_DRAW) -> Tensor:
-        if self.vectorised:
-            return vmap(self.one, (0, None))(stack.named(draws), stack.arguments(x))
-        return torch.stack([self.one(tensors, stack.arguments(x)) for tensors in each_draw(stack.named(draws))])
+        return _over_draws(self.one, stack.named(draws), stack.arguments(x), self.vectorised)
+
+
+def _over_draws(run: Callable[..., Tensor], tensors: Tensors, given: object, at_once: bool = True) -> Tensor:
+    # Torch 2.11 cannot save a program that has been through vmap.
+    if at_once and not torch.compiler.is_exporting():
+        return vmap(run, (0, None))(tensors, given)
+    return torch.stack([run(own, given) for own in each_draw(tensors)])
 
 
 def each_draw(tensors: Tensors) -> list[Tensors]:
