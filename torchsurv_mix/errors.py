@@ -45,3 +45,7 @@ def whole_number(name: str, value: object, least: int, most: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
         raise InputError(f"'{name}' must be a whole number from {least:,} to {most:,}, not {value!r}.")
     return int(value)
+
+
+def check_seed(seed: object) -> int:
+    return whole_number("seed", seed, 0, 2**63 - 1)

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 
 from .assembling import fit_draws
-from .data.cohort import Cohort
+from .data.cohort import Cohort, check_cohort
 from .data.completions import MOST_IMPUTATIONS
 from .data.draws import MOST_DRAWS, SUBGROUP_SEED_STEP, Draws, WeightMatrix
 from .data.groups import subgroups_of, without_constant_covariates
 from .data.sample import Sample
-from .errors import InputError, warn, whole_number
+from .errors import check_seed, warn, whole_number
 from .inference.analysis import Analysis
 from .inference.subgroups import PAIRED_KINDS, in_subgroup
 from .intervals import draws_needed
@@ -51,14 +51,13 @@ def fit(
             Without it, only values under a detection limit are imputed, ten times.
         trainer: for models trained by gradient steps: accelerator, devices, precision, logger, resume and folder.
     """
-    if not isinstance(cohort, Cohort):
-        raise InputError(f"Expected a Cohort, not {type(cohort).__name__}. Make one with Cohort.from_frame.")
+    check_cohort(cohort)
     recipe = Recipe(
         cohort,
         model,
         model_class(model).configured(f"model {model!r}", options),
         None if draws is None else whole_number("draws", draws, 0, MOST_DRAWS),
-        whole_number("seed", seed, 0, 2**63 - 1),
+        check_seed(seed),
         resolve_device(device),
         None if imputations is None else whole_number("imputations", imputations, 2, MOST_IMPUTATIONS),
     )

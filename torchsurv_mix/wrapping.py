@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from .assembling import fit_draws
-from .data.cohort import Cohort
+from .data.cohort import Cohort, check_cohort
 from .data.draws import Draws, Kind, WeightMatrix
 from .data.sample import Sample
 from .errors import InputError
@@ -63,8 +63,7 @@ def from_pycox(
             'pc_hazard', 'pmf' or 'mtlr'.
         cuts: the times of a discrete model, if it has no `duration_index`.
     """
-    if not isinstance(cohort, Cohort):
-        raise InputError(f"Expected a Cohort, not {type(cohort).__name__}. Make one with Cohort.from_frame.")
+    check_cohort(cohort)
     if not isinstance(replicates, list | tuple) or any(type(other) is not type(model) for other in replicates):
         raise InputError(f"'replicates' must be a list of models that are each a {type(model).__name__}.")
     models, head = [model, *replicates], _head(model, head)

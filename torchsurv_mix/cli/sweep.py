@@ -16,7 +16,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 
-from ..errors import InputError, unknown, warn, whole_number
+from ..errors import InputError, check_seed, unknown, warn, whole_number
 from ..files import write_text
 from ..models.registry import model_class
 from ..report import plots
@@ -95,7 +95,7 @@ def _check(
 ) -> None:
     whole_number("sweep.trials", sweep["trials"], 1, MOST_TRIALS)
     whole_number("sweep.jobs", sweep["jobs"], 1, MOST_JOBS)
-    whole_number("seed", settings["seed"], 0, 2**63 - 1)
+    check_seed(settings["seed"])
     if sweep["metric"] not in METRICS:
         raise unknown("sweep.metric", sweep["metric"], METRICS)
     known = vars(model_class(model).configured(f"model {model!r}", options))

@@ -53,6 +53,11 @@ def bin_of(edges: Tensor, times: Tensor) -> Tensor:
     return torch.searchsorted(edges[1:-1].contiguous(), times.contiguous())
 
 
+def bins_reached(edges: Tensor, times: Tensor) -> slice:
+    """The bins up to the last of `times`. An exported program's shapes cannot depend on them, so it takes all."""
+    return slice(None if torch.compiler.is_exporting() else int(bin_of(edges, times).max()) + 1)
+
+
 def time_in_bins(edges: Tensor, entry: Tensor, exit_: Tensor) -> Tensor:
     """[rows, bins]: how long (entry, exit] overlaps each bin."""
     return (torch.minimum(exit_[:, None], edges[1:]) - torch.maximum(entry[:, None], edges[:-1])).clamp_(min=0)

@@ -251,6 +251,11 @@ class Cohort:
         return cohort_summary(self.flow(), self.describe())
 
 
+def check_cohort(cohort: object) -> None:
+    if not isinstance(cohort, Cohort):
+        raise InputError(f"Expected a Cohort, not {type(cohort).__name__}. Make one with Cohort.from_frame.")
+
+
 def _refuse_untimed_survivors(time: pd.Series, empty: np.ndarray, event: np.ndarray) -> None:
     """A column of dates of death would otherwise leave the survivors out, as incomplete."""
     if empty[event == 0].sum() > max(1, (event == 0).sum() / 2) and empty[event > 0].sum() <= (event > 0).sum() / 10:

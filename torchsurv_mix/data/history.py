@@ -37,8 +37,6 @@ class History:
 
 def join_history(frame: pd.DataFrame, table: pd.DataFrame, roles: "Roles") -> tuple[pd.DataFrame, History]:
     """The history, and the subjects' table with each measured column's first value added."""
-    if not isinstance(table, pd.DataFrame):
-        raise InputError(f"'history' must be a pandas DataFrame, not {type(table).__name__}.")
     if not (roles.id and roles.history_time):
         raise InputError("'history' needs 'id', a column of both tables, and 'history_time', its column of times.")
     ids = columns.column(frame, roles.id)

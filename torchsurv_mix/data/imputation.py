@@ -15,9 +15,9 @@ from scipy.special import log_ndtr, ndtri_exp
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge
 
-from ..errors import InputError, whole_number
+from ..errors import InputError, check_seed, whole_number
 from ..runtime import progress
-from .cohort import Cohort
+from .cohort import Cohort, check_cohort
 from .completions import MOST_IMPUTATIONS, Completions
 
 DEFAULT_IMPUTATIONS = 10
@@ -35,8 +35,7 @@ def impute(cohort: Cohort, imputations: int = DEFAULT_IMPUTATIONS, seed: int = 0
     `fit` pools over the imputations, and `Cohort.completed_tables` shows them. A cohort with nothing to impute
     is returned as it is.
     """
-    if not isinstance(cohort, Cohort):
-        raise InputError(f"Expected a Cohort, not {type(cohort).__name__}. Make one with Cohort.from_frame.")
+    check_cohort(cohort)
     count = whole_number("imputations", imputations, 2, MOST_IMPUTATIONS)
     if cohort.completions:
         raise InputError(f"The cohort already has {len(cohort.completions)} completed tables. Leave out 'imputations'.")
@@ -50,7 +49,7 @@ def impute(cohort: Cohort, imputations: int = DEFAULT_IMPUTATIONS, seed: int = 0
         wanted[:, cohort.roles.predictors.index(name)] |= ~np.isnan(limit[rows])
     if not wanted.any():
         return cohort
-    chain = _Chain(cohort, rows, limits, np.random.default_rng([whole_number("seed", seed, 0, 2**63 - 1), 1]))
+    chain = _Chain(cohort, rows, limits, np.random.default_rng([check_seed(seed), 1]))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # Each fit goes on from the last sweep's.
         cells = [chain.imputation(first=not number)[wanted] for number in progress(range(count), "Imputing")]

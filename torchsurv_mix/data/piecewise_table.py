@@ -9,7 +9,7 @@ import torch
 from ..errors import InputError
 from ..options import count_or_times
 from ..runtime import chunk_size, chunks
-from .cohort import Cohort
+from .cohort import Cohort, check_cohort
 from .encoding import Predictor
 from .periods import AtRisk, period_edges, within_cuts
 from .sample import Sample
@@ -29,8 +29,7 @@ def piecewise_table(cohort: Cohort, bins: Any = None, **window: Any) -> pd.DataF
         window: any of `max_lag`, `min_lag`, `window` and `step`. Each exposure with a history then has a column
             `name[lag l]` for each lag, empty outside the window.
     """
-    if not isinstance(cohort, Cohort):
-        raise InputError(f"Expected a Cohort, not {type(cohort).__name__}. Make one with Cohort.from_frame.")
+    check_cohort(cohort)
     bins, options = (
         bins if bins is None else count_or_times("bins", bins),
         WindowOptions.configured("the table", window),

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from ..data.cohort import Cohort
+from ..data.cohort import Cohort, check_cohort
 from ..data.columns import label
 from ..data.encoding import Predictor
 from ..data.quantiles import quantiles
@@ -18,7 +18,7 @@ from ..inference.analysis import as_times, one_time
 from ..intervals import critical_value
 from ..likelihoods.risk_sets import RiskSets, running_total
 from .censoring import ProductLimit
-from .scored_rows import check_cohort, outcomes, since, time_frame
+from .scored_rows import outcomes, since, time_frame
 from .scores import Score
 
 MOST_EVENT_TIMES = 256

@@ -5,12 +5,11 @@ import pandas as pd
 import torch
 
 from ..data.base_series import Moments
-from ..data.cohort import Cohort
+from ..data.cohort import Cohort, check_cohort
 from ..data.draws import uniform_bits
-from ..errors import whole_number
+from ..errors import check_seed, whole_number
 from .curves import groups_of
-from .scored_rows import check_cohort, outcomes
-from .validation import MOST_SEED
+from .scored_rows import outcomes
 
 OUTLINE_TIMES = 1024
 
@@ -25,7 +24,7 @@ def population_time(cohort: Cohort, by: str | None = None, *, ratio: int = 0, se
         by: the strata (the default), an exposure or a covariate. A continuous one is cut at its quartiles.
         ratio: base moments for each event, at the times that `casebase` samples.
     """
-    ratio, seed = whole_number("ratio", ratio, 0, 100_000), whole_number("seed", seed, 0, MOST_SEED)
+    ratio, seed = whole_number("ratio", ratio, 0, 100_000), check_seed(seed)
     check_cohort(cohort)
     cohort = cohort.analysed
     sample = outcomes(cohort, torch.device("cpu"))

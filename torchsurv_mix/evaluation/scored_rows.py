@@ -6,18 +6,13 @@ import numpy as np
 import pandas as pd
 import torch
 
-from ..data.cohort import Cohort
+from ..data.cohort import Cohort, check_cohort
 from ..data.encoding import Encoding
 from ..data.sample import Sample
 from ..errors import InputError, listing, unknown, warn
 from ..inference.analysis import Analysis
 from ..inference.histories import measured_columns, measurements
 from ..inference.reference import Reference
-
-
-def check_cohort(cohort: object) -> None:
-    if not isinstance(cohort, Cohort):
-        raise InputError(f"Expected a Cohort, not {type(cohort).__name__}. Make one with Cohort.from_frame.")
 
 
 def outcomes(cohort: Cohort, device: torch.device) -> Sample:

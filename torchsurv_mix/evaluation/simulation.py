@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ..data.cohort import Cohort
-from ..errors import unknown, whole_number
+from ..errors import check_seed, unknown
 from ..options import Number, Options, Whole, option
 from .history_simulation import HISTORY_SCENARIOS, simulate_histories
 
@@ -117,7 +117,7 @@ def simulate(scenario: str = "nonlinear", seed: int = 0, **options: Any) -> Any:
     """
     if scenario not in SCENARIOS | HISTORY_SCENARIOS:
         raise unknown("scenario", scenario, SCENARIOS | HISTORY_SCENARIOS)
-    truth, rng = np.random.default_rng([whole_number("seed", seed, 0, 2**63 - 1), *scenario.encode()]).spawn(2)
+    truth, rng = np.random.default_rng([check_seed(seed), *scenario.encode()]).spawn(2)
     if scenario in HISTORY_SCENARIOS:
         return simulate_histories(scenario, rng, options)
     chosen = Scenario.configured("the simulation", SCENARIOS[scenario] | options)

@@ -13,8 +13,6 @@ from .metrics import Metrics
 from .scored_rows import scored_rows
 from .scoring import Scoring
 
-MOST_SEED = 2**63 - 1
-
 
 def forecaster_of(analysis: Analysis, sample: Sample) -> Forecaster:
     return Forecaster(analysis.hazards, point_draws(analysis.draws), torch.arange(len(sample), device=sample.device))

@@ -19,20 +19,11 @@ from ..data.measurements import Measurements
 from ..data.roles import Roles, as_list
 from ..errors import InputError, unknown, warn
 from ..intervals import simultaneous_limits, summarise
-from ..layers.hazards import CauseSpecificHazards, Hazards
+from ..layers.hazards import Hazards, fitted_apart
 from ..layers.mixture import MixedHazards
 from ..likelihoods.risk_sets import take
 from .grids import Grids
-from .measures import (
-    MOST_STEPS,
-    Incidence,
-    LogHazard,
-    Measure,
-    RestrictedMean,
-    Risk,
-    SubdistributionIncidence,
-    Survival,
-)
+from .measures import MOST_STEPS, Incidence, LogHazard, Measure, RestrictedMean, Survival, incidence_kind
 from .population import Population
 from .reference import Reference
 
@@ -103,8 +94,7 @@ class Analysis:
 
     def usable(self, values: np.ndarray, stratum: np.ndarray) -> np.ndarray:
         """A mask of the rows that the model can predict for. A forest needs no value but the stratum."""
-        hazards = self.imputations[0].hazards
-        parts = hazards.by_cause if isinstance(hazards, CauseSpecificHazards) else [hazards]
+        parts = fitted_apart(self.imputations[0].hazards)
         if all(getattr(part, "takes_gaps", False) for part in parts):
             return stratum >= 0
         return ~np.isnan(values).any(1) & (stratum >= 0)
@@ -134,10 +124,8 @@ class Analysis:
                 "Subdistribution hazards give a cause's incidence, not overall survival. "
                 "Ask for the incidence, or fit cause-specific hazards with another model."
             )
-        if kind is Incidence and self.hazards.subdistribution:
-            kind = SubdistributionIncidence
-        elif kind is Incidence and len(self.causes) == 1:
-            kind = Risk
+        if kind is Incidence:
+            kind = incidence_kind(self.hazards, len(self.causes))
         begin = one_time(start, self.reference.start, "start")
         return kind(
             self.hazards, torch.as_tensor(times, device=self.device), begin, self.cause_index(cause), most_steps

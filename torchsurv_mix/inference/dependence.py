@@ -26,7 +26,7 @@ DEFAULT_TIMES = 41
 
 def partial_dependence(question: Question, name: str, values: Any = None) -> pd.DataFrame:
     """Survival, or a cause's incidence, with one exposure or covariate set for everyone and the rest as observed."""
-    analysis, by_cause = question.analysis, question.cause is not None or question.analysis.hazards.subdistribution
+    analysis, by_cause = question.analysis, question.by_cause
     encoding, draws = analysis.encoding, len(analysis.draws)
     if not isinstance(name, str) or name not in encoding.positions:
         raise unknown("exposure or covariate", name, encoding.positions)

@@ -41,6 +41,11 @@ class Question:
     level: float
     simultaneous: bool = False
 
+    @property
+    def by_cause(self) -> bool:
+        """Whether the answer is one cause's incidence. Subdistribution hazards give nothing else."""
+        return self.cause is not None or self.analysis.hazards.subdistribution
+
     def measure(self, kind: type[Measure]) -> Measure:
         time = one_time(self.time, self.analysis.reference.time, "time")
         steps = AVERAGED_STEPS if self.analysis.adjusted and kind is Incidence else MOST_STEPS
@@ -107,7 +112,7 @@ def contrast(question: Question, estimand: str, exposures: Sequence[str] | None,
         result["averaging"] = "average conditional" if averaged else "conditional"
     else:
         result["at_low"], result["at_high"] = np.split(analysis.limits(means, question.level)["estimate"], 2)
-    if (lines[0].low == lines[0].high).all():
+    if lines[0].moves_nothing:
         # Categorical exposures stay put in the joint contrast, and moving nothing is not a finding of no effect.
         for name in ("estimate", "lower", "upper"):
             result[name][0] = np.nan
@@ -127,7 +132,7 @@ def contrast(question: Question, estimand: str, exposures: Sequence[str] | None,
 
 def _curve(question: Question, labels: dict[str, Any], settings: np.ndarray, against: np.ndarray) -> pd.DataFrame:
     """Survival, or a cause's incidence, at each setting, and its hazard ratio `against` another."""
-    analysis, by_cause = question.analysis, question.cause is not None or question.analysis.hazards.subdistribution
+    analysis, by_cause = question.analysis, question.by_cause
     measure = question.measure(Incidence if by_cause else Survival)
     means, subjects = analysis.averaged(measure, settings, question.population)
     both = np.concatenate([settings, np.broadcast_to(against, settings.shape)])

@@ -28,6 +28,10 @@ class Contrast:
     high: np.ndarray
     shown: int | None = None
 
+    @property
+    def moves_nothing(self) -> bool:
+        return bool((self.low == self.high).all())
+
 
 @dataclass(frozen=True)
 class Grids:

@@ -92,7 +92,7 @@ def intervention(question: Question, steps: Mapping[str, Mapping[str, Any]]) -> 
     analysis = question.analysis
     if analysis.roles.history_time:
         raise InputError("A rule changes one value for each subject. To change a history, compare two histories.")
-    rule, by_cause = Rule(analysis.encoding, steps), question.cause is not None or analysis.hazards.subdistribution
+    rule, by_cause = Rule(analysis.encoding, steps), question.by_cause
     measure = question.measure(Incidence if by_cause else Risk)
     parts = [_risks(part, part.own(measure), rule, question.population) for part in analysis.imputations]
     observed, change = torch.cat([risks for risks, _, _ in parts]).chunk(2, 1)

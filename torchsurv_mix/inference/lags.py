@@ -179,7 +179,7 @@ def critical_windows(question: Question, exposure: str, value: Any, reference: A
     dose, limits = probe.high(value), dict.fromkeys(("estimate", "lower", "upper"), np.zeros(0))
     if len(first):
         ratios = probe.log_ratios(np.full(len(first), dose), probe.times[last.tolist()], probe.times[first.tolist()])
-        limits = {name: np.exp(logs) for name, logs in question.analysis.limits(ratios, question.level).items()}
+        limits = question.ratio_limits(ratios)
     columns = {"first_lag": probe.lags[first], "last_lag": probe.lags[last]}
     direction = np.where(sign[first] > 0, "raises", "lowers")
     labels = {"estimand": "hazard_ratio", "exposure": exposure, **columns, "direction": direction}

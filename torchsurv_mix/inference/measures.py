@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ..data.encoding import Profiles
-from ..layers.hazards import CauseSpecificHazards, Hazards
+from ..layers.hazards import CauseSpecificHazards, Hazards, fitted_apart
 from ..likelihoods.risk_sets import running_total, take
 
 # Integrals over time use at most this many of a model's knots. An incidence that is averaged over subjects
@@ -49,10 +49,6 @@ class Measure:
 
 def survival_from(cumulative: Tensor) -> Tensor:
     return (cumulative[..., 0] if cumulative.shape[-1] == 1 else cumulative.sum(-1)).neg_().exp_()
-
-
-def _parts(hazards: Hazards) -> list[Hazards]:
-    return list(hazards.by_cause) if isinstance(hazards, CauseSpecificHazards) else [hazards]
 
 
 class LogHazard(Measure):
@@ -96,7 +92,7 @@ class Incidence(Measure):
 
     def __call__(self, profiles: Profiles, draws: slice) -> Tensor:
         # Sums over a short last axis are slow, so causes that were fitted apart are never joined.
-        parts = [part.cumulative_hazard(profiles, self.grid, draws) for part in _parts(self.hazards)]
+        parts = [part.cumulative_hazard(profiles, self.grid, draws) for part in fitted_apart(self.hazards)]
         causes = [cause for part in parts for cause in part.unbind(-1)]
         total = reduce(torch.add, causes)
         share = causes[self.cause].diff().div_(total.diff().clamp_(min=1e-300)).clamp_(0, 1)

@@ -22,7 +22,7 @@ def survival_curves(
 ) -> pd.DataFrame:
     """The curves 'low', 'high' and their 'difference', averaged over covariates, from `start` on."""
     analysis = question.analysis
-    by_cause = question.cause is not None or analysis.hazards.subdistribution
+    by_cause = question.by_cause
     if times is None:
         begin = one_time(question.start, analysis.reference.start, "start")
         times = np.linspace(
@@ -34,7 +34,7 @@ def survival_curves(
     if len(asked) > MOST_TIMES:
         raise InputError(f"'times' holds {len(asked):,} times, and a curve takes at most {MOST_TIMES}.")
     line = analysis.grids.contrasts(exposures, low, high)[0]
-    if (line.low == line.high).all():
+    if line.moves_nothing:
         raise InputError("Categorical exposures have no joint contrast. Give 'low' and 'high' as {column: level}.")
     settings = np.array([line.low, line.high])
     measures = [replace(question, time=time).measure(Incidence if by_cause else Survival) for time in asked]

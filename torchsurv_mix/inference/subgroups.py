@@ -68,7 +68,7 @@ def subgroup_contrasts(
     )
     if kind is LogHazard:
         table[["estimate", "lower", "upper"]] = np.exp(table[["estimate", "lower", "upper"]])
-    if (lines[0].low == lines[0].high).all():
+    if lines[0].moves_nothing:
         table.loc[table["term"] == lines[0].term, ["estimate", "lower", "upper"]] = np.nan
     return table
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from ..data.bins import bin_of, time_in_bins
+from ..data.bins import bin_of, bins_reached, time_in_bins
 from ..data.encoding import Profiles
 from ..likelihoods.probit import probit_hazard
 from ..parts import EVERY_DRAW
@@ -51,12 +51,8 @@ class BinnedHazards(Hazards):
             predictor = BIN_HAZARDS[self.link](predictor.clamp_(min=-700)).log_() - self.edges.diff()[bins].log()
         return predictor[..., None]
 
-    def reached(self, times: Tensor) -> slice:
-        """The bins up to the last of `times`. An exported program's shapes cannot depend on them, so it takes all."""
-        return slice(None if torch.compiler.is_exporting() else int(bin_of(self.edges, times).max()) + 1)
-
     def cumulative_hazard(self, profiles: Profiles, times: Tensor, draws: slice = EVERY_DRAW) -> Tensor:
-        reached = self.reached(times)
+        reached = bins_reached(self.edges, times)
         spent = time_in_bins(self.edges, torch.zeros_like(times), times)
         predictor = self._predictor(profiles, reached, draws)
         if self.link != "log":

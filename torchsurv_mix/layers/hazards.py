@@ -90,3 +90,8 @@ class CauseSpecificHazards(Hazards):
     @property
     def subdistribution(self) -> bool:
         return self.by_cause[0].subdistribution
+
+
+def fitted_apart(hazards: Hazards) -> list[Hazards]:
+    """Each cause's hazards if they were fitted one by one, and else the whole."""
+    return list(hazards.by_cause) if isinstance(hazards, CauseSpecificHazards) else [hazards]

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..data.bins import bin_of, time_in_bins
+from ..data.bins import bin_of, bins_reached, time_in_bins
 from ..data.encoding import Profiles
 from ..likelihoods.multinomial import log_bin_hazards
 from ..parts import EVERY_DRAW
@@ -31,7 +31,7 @@ class MultinomialHazards(Hazards):
         return (self._log_hazards(profiles, bins, draws) - self.knots.diff()[bins].log()).movedim(0, -1)
 
     def cumulative_hazard(self, profiles: Profiles, times: Tensor, draws: slice = EVERY_DRAW) -> Tensor:
-        reached = self.by_cause[0].reached(times)
+        reached = bins_reached(self.knots, times)
         shares = time_in_bins(self.knots, torch.zeros_like(times), times) / self.knots.diff()
         return (self._log_hazards(profiles, reached, draws).exp_() @ shares[:, reached].T).movedim(0, -1)
 

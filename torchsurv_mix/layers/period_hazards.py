@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..data.bins import bin_of, time_in_bins
+from ..data.bins import bin_of, bins_reached, time_in_bins
 from ..data.encoding import Profiles
 from ..parts import EVERY_DRAW, Part
 from .distributed_lag import DistributedLag
@@ -122,8 +122,7 @@ class PeriodHazards(Hazards):
         return (course[:, run] + self._level(profiles, draws))[..., None]
 
     def cumulative_hazard(self, profiles: Profiles, times: Tensor, draws: slice = EVERY_DRAW) -> Tensor:
-        # An exported program's shapes can depend neither on the times nor on the profiles.
-        reached = slice(None if torch.compiler.is_exporting() else int(bin_of(self.knots, times).max()) + 1)
+        reached = bins_reached(self.knots, times)
         spent = time_in_bins(self.knots, torch.zeros_like(times), times)[:, reached]
         course, run = self._course(profiles, reached, draws)
         totals = course.clamp(max=300).exp_() @ spent.T

@@ -16,7 +16,7 @@ from ..likelihoods.risk_sets import RiskSets
 from ..options import Whole, option
 from ..runtime import chunk_size, chunks, progress
 from ..solvers.linear_cox import LinearCox
-from ..solvers.newton import refuse_collinear
+from ..solvers.newton import refuse_collinear, symmetric_root
 from ..solvers.sandwich import gradient_covariance
 from ..solvers.smoothing import Smoothed, draw_coefficients, smooth
 from .common.base import Fitted, Model
@@ -140,8 +140,7 @@ def _model_based_draws(
     """Draws from the joint large-sample law of the coefficients and the baseline. None of them visits the rows."""
     seed, count, likelihood = weights.draws.seed, weights.draws.count, objective.likelihood
     mode, information = full.solution.parameters, full.quadratic.information[0]
-    values, vectors = torch.linalg.eigh(information)
-    root = vectors * values.clamp(min=0).sqrt() @ vectors.T
+    root = symmetric_root(information)
     coefficients = draw_coefficients(full, normal(seed, 0, (count, len(root)), mode.device) @ root, seed)
 
     state, move = objective.state(mode), coefficients - mode

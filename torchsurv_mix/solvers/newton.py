@@ -51,6 +51,12 @@ def invert(information: Tensor) -> Tensor:
     return torch.linalg.inv_ex(information + torch.diag_embed(floor))[0].nan_to_num_(0, 0, 0)
 
 
+def symmetric_root(information: Tensor) -> Tensor:
+    """Unlike a Cholesky factor, it exists for a singular matrix. It does not depend on a device's eigenvectors."""
+    values, vectors = torch.linalg.eigh(information)
+    return vectors * values.clamp(min=0).sqrt() @ vectors.T
+
+
 def solve_with_intercepts(information: Tensor, gradient: Tensor, intercepts: int) -> Tensor:
     """Newton's step in time linear in the last `intercepts` parameters, whose block is a diagonal plus a constant."""
     dense = information.shape[1] - intercepts

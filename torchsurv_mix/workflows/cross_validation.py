@@ -6,13 +6,12 @@ from typing import Any
 import pandas as pd
 import torch
 
-from ..data.cohort import Cohort
+from ..data.cohort import Cohort, check_cohort
 from ..data.columns import label
 from ..data.draws import MOST_DRAWS
 from ..data.sample import Sample
-from ..errors import unknown, warn, whole_number
+from ..errors import check_seed, unknown, warn, whole_number
 from ..evaluation.metrics import Metrics
-from ..evaluation.scored_rows import check_cohort
 from ..evaluation.scoring import Scoring
 from ..models.common.choices import configured
 from ..models.common.cross_fitting import cross_fit, shared_folds
@@ -28,7 +27,7 @@ def scoring_of(cohort: Cohort, device: str | torch.device, seed: int, cause: obj
         raise unknown("cause", cause, cohort.causes)
     index = 0 if cause is None else cohort.causes.index(label(cause))
     sample = Sample.from_cohort(cohort, resolve_device(device))
-    return Scoring.of(sample, cohort.causes, index, seed=whole_number("seed", seed, 0, 2**63 - 1), **asked)
+    return Scoring.of(sample, cohort.causes, index, seed=check_seed(seed), **asked)
 
 
 @under_trainer

@@ -11,7 +11,7 @@ from ...layers.splines import BasisScore
 from ...likelihoods.case_base import CaseBaseLikelihood
 from ...runtime import chunk_size, chunks
 from ...solvers.linear_case_base import LinearCaseBase
-from ...solvers.newton import invert, maximise
+from ...solvers.newton import invert, maximise, symmetric_root
 from ...solvers.sandwich import gradient_covariance
 from ...solvers.smoothing import Quadratic, Smoothed, draw_coefficients, smooth
 from .base import Fitted, joined
@@ -96,8 +96,7 @@ def _draws(full: Smoothed, residuals: Tensor | None, weights: WeightMatrix) -> T
     if len(weights) == 1:
         return information[:0]
     if residuals is None:
-        values, vectors = torch.linalg.eigh(information)
-        root = vectors * values.clamp(min=0).sqrt() @ vectors.T
+        root = symmetric_root(information)
         # A Latin hypercube: each coordinate takes every normal quantile once, which steadies the percentiles.
         ranks = normal(seed, 0, (weights.draws.count, len(root)), sample.device).argsort(0).double()
         noise = torch.special.ndtri((ranks + 1) / (len(ranks) + 1)) @ root

@@ -15,7 +15,7 @@ from ...errors import InputError, listing
 from ...likelihoods.cox import TINY
 from ...runtime import chunk_size, chunks
 from ...solvers.frailty import FrailtyPoisson, smooth_with_frailty
-from ...solvers.newton import refuse_collinear
+from ...solvers.newton import refuse_collinear, symmetric_root
 from ...solvers.period_poisson import PeriodPoisson
 from ...solvers.sandwich import gradient_covariance
 from ...solvers.smoothing import Smoothed, draw_coefficients, smooth
@@ -67,9 +67,8 @@ class PeriodFit:
         if not draws.count:
             return mode
         if self.shares is None:
-            values, vectors = torch.linalg.eigh(self.full.quadratic.information[0])
-            noise = normal(draws.seed, 0, (draws.count, len(values)), mode.device)
-            noise = noise @ (vectors * values.clamp(min=0).sqrt() @ vectors.T)
+            root = symmetric_root(self.full.quadratic.information[0])
+            noise = normal(draws.seed, 0, (draws.count, len(root)), mode.device) @ root
         else:
             per_weight = (self.shares / sample.weight.clamp(min=TINY)).T
             pieces = chunks(len(weights), chunk_size(len(sample), sample.device, cpu_scale=32), draws.first)
