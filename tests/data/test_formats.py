@@ -136,3 +136,16 @@ def test_polars_frames_work_wherever_pandas_ones_do(frame):
         lambda table: fit.survival_by_group(table, "site", [3]),
     ):
         assert_allclose(ask(polars.from_pandas(frame))[LIMITS], ask(frame)[LIMITS])
+
+
+def test_polars_histories_work_wherever_pandas_ones_do():
+    simulation = tsm.simulate("wce", subjects=200)
+    fit = tsm.fit(simulation.cohort, "distributed_lag", draws=40)
+    rows, falling = simulation.frame[:3], pd.DataFrame({"day": [0, 5], "x1": [1.0, 0.0]})
+    for ask, table in (
+        (lambda table: fit.predict_survival(rows, [5], history=table), simulation.history),
+        (lambda table: fit.history_hazard_ratio(table, {"x1": 0}), falling),
+    ):
+        assert_allclose(ask(polars.from_pandas(table))[LIMITS], ask(table)[LIMITS])
+    with pytest.raises(tsm.InputError, match="'history' must be a table"):
+        fit.predict_survival(rows, [5], history=[1, 2])

@@ -97,7 +97,7 @@ class Cohort:
         if history is not None:
             from .history import join_history
 
-            frame, measured = join_history(frame, columns.as_pandas(history), roles)
+            frame, measured = join_history(frame, columns.named_table("history", history), roles)
         elif roles.history_time:
             raise InputError("'history_time' needs 'history', the table of measurements.")
         used = {name: columns.column(frame, name) for name in roles.columns}

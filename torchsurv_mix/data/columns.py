@@ -32,6 +32,14 @@ def as_pandas(frame: Any, names: Collection[str] | None = None) -> pd.DataFrame:
     return frame.with_columns(polars.col(polars.Categorical).cast(polars.String)).to_pandas()
 
 
+def named_table(name: str, frame: Any) -> pd.DataFrame:
+    """`as_pandas` for the argument `name`, of a call that takes several tables."""
+    try:
+        return as_pandas(frame)
+    except InputError as error:
+        raise InputError(f"'{name}' must be a table. {error}") from None
+
+
 def column(frame: pd.DataFrame, name: str) -> pd.Series:
     frame = as_pandas(frame, [name])
     if name not in frame.columns:

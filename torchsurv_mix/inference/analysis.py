@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ..data.columns import as_pandas, column, label, numbers, refuse_rows
+from ..data.columns import column, label, named_table, numbers, refuse_rows
 from ..data.dates import days_of, holds_dates
 from ..data.detection import substituted
 from ..data.draws import Draws, WeightMatrix
@@ -228,11 +228,7 @@ class Analysis:
     def subjects_of(self, frame: pd.DataFrame, *, exposures: bool = False) -> Population:
         """The subjects of `frame`, each by its first row, with sampling weights if it has that column."""
         roles = self.roles
-        try:
-            frame = as_pandas(frame)
-        except InputError as error:
-            raise InputError(f"'population' must be a table of subjects. {error}") from None
-        frame = self.as_fitted(frame, exposures=exposures)
+        frame = self.as_fitted(named_table("population", frame), exposures=exposures)
         if roles.id in frame and roles.entry in frame and frame[roles.id].duplicated().any():
             entry = column(frame, str(roles.entry))
             order = (

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from ..data.columns import column
+from ..data.columns import column, named_table
 from ..data.history import History, read_history
 from ..data.measurements import Measurements
 from ..errors import InputError, listing, unknown
@@ -37,8 +37,7 @@ def measured_columns(analysis: Analysis) -> list[str]:
 def histories_of(analysis: Analysis, ids: pd.Series, table: pd.DataFrame) -> History:
     """The histories of these subjects in a long table, which may hold others too."""
     encoding, columns = analysis.encoding, measured_columns(analysis)
-    if not isinstance(table, pd.DataFrame):
-        raise InputError(f"'history' must be a pandas DataFrame, not {type(table).__name__}.")
+    table = named_table("history", table)
     predictors = {name: encoding.predictors[encoding.positions[name]] for name in columns if name in table.columns}
     if not predictors:
         raise InputError(f"'history' has none of the columns that the fit follows over time: {listing(columns)}.")
@@ -56,6 +55,7 @@ def measurements(analysis: Analysis, history: History, rows: np.ndarray) -> Meas
 def _scenario(analysis: Analysis, name: str, given: Any) -> tuple[np.ndarray, Measurements | None]:
     """A setting of the exposures, and the history of those that change. The first values also stand before them."""
     encoding, time = analysis.encoding, str(analysis.roles.history_time)
+    given = named_table(name, given) if hasattr(given, "columns") else given
     if not isinstance(given, Mapping | pd.DataFrame) or not len(given):
         raise InputError(f"'{name}' must be a table of {time!r} and exposures, or {{exposure: value}}, not {given!r}.")
     if (id_ := analysis.roles.id) in given and pd.Series(given[id_]).nunique() > 1:
