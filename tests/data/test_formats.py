@@ -149,3 +149,16 @@ def test_polars_histories_work_wherever_pandas_ones_do():
         assert_allclose(ask(polars.from_pandas(table))[LIMITS], ask(table)[LIMITS])
     with pytest.raises(tsm.InputError, match="'history' must be a table"):
         fit.predict_survival(rows, [5], history=[1, 2])
+
+
+@pytest.mark.parametrize("with_points", ["subjects", "history"])
+def test_ids_saved_with_a_point_in_one_file_match_the_other(tmp_path, with_points):
+    tables = {
+        "subjects": pd.DataFrame({"id": [10, 1], "time": [3, 4], "event": [1, 0]}),
+        "history": pd.DataFrame({"id": [1, 10], "day": [0, 0], "dose": [5, 7]}),
+    }
+    for name, table in tables.items():
+        table.astype({"id": float if name == with_points else int}).to_csv(tmp_path / f"{name}.csv", index=False)
+    roles = {"time": "time", "event": "event", "exposures": ["dose"], "id": "id", "history_time": "day"}
+    cohort = tsm.read_cohort(tmp_path / "subjects.csv", history=tmp_path / "history.csv", **roles)
+    assert cohort.predictors()["dose"].tolist() == [7, 5]

@@ -95,7 +95,7 @@ def read_history(
     columns.refuse_rows(own_ids, subject < 0, "of 'history' is empty", "Every measurement needs its subject.")
     subject = merged[subject] if len(labels) < len(distinct) else subject
     codes, wanted = columns.levels(ids)
-    owner = np.append(pd.Index(labels).get_indexer(wanted), -1)[codes]
+    owner = np.append(_without_points(labels).get_indexer(_without_points(wanted)), -1)[codes]
     if strict:
         stray = ~np.isin(np.arange(len(labels)), owner)[subject]
         advice = "Add those subjects to the subjects' table, or drop their measurements."
@@ -111,6 +111,12 @@ def read_history(
         known = np.maximum(known, np.where(first < 0, np.inf, times[first]))
         left_out[name, "never measured"] = np.append(first < 0, True)[owner]
     return History(list(names), levels, np.asarray(labels), bounds, times, values, known, owner, left_out)
+
+
+def _without_points(ids: Sequence[str]) -> pd.Index:
+    """Whole numbers are often saved as 1.0, 2.0 in one file of the two. Any other ids are text, and stay as typed."""
+    typed = pd.Index(ids, dtype=str)
+    return typed.str.removesuffix(".0") if typed.str.fullmatch(r"\d+\.0").all() else typed
 
 
 def _order(raw_times: pd.Series, subject: np.ndarray, times: np.ndarray) -> np.ndarray | slice:
