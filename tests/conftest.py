@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 
@@ -12,6 +13,13 @@ torch.set_num_threads(1)
 def one_thread():
     """A peer's parallel code can raise the OpenMP thread count, which is very slow on a busy machine."""
     torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    """Torch's own layers and the peers start from the global generators, which would vary with the run and order."""
+    torch.manual_seed(0)
+    np.random.seed(0)
 
 
 @pytest.fixture

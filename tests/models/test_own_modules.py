@@ -110,12 +110,14 @@ def test_dropout_depends_on_the_seed_and_draw_alone(monkeypatch):
 
 def test_batch_statistics_are_learned_frozen_weights_are_kept_and_the_original_is_untouched():
     module = layered(4, 1)
+    # Every unit gives 3 on every row, so that is the mean to learn.
+    nn.init.zeros_(module[0].weight), nn.init.constant_(module[0].bias, 3)
     module[0].requires_grad_(False)
     before = {name: tensor.clone() for name, tensor in module.state_dict().items()}
-    trained = quick(module).analysis.hazards.score.module.named()
+    trained = quick(module, epochs=1, batch_size=4).analysis.hazards.score.module.named()
     assert all(tensor.equal(before[name]) for name, tensor in module.state_dict().items())
     assert (trained["0.weight"] == before["0.weight"]).all()
-    assert (trained["2.running_mean"] > 0).all()
+    assert_allclose(trained["2.running_mean"], 3, atol=0.05)
     assert (trained["4.weight"] != before["4.weight"]).all()
 
 
