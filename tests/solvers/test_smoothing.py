@@ -7,6 +7,7 @@ from scipy.optimize import minimize_scalar
 from scipy.stats import multivariate_normal
 
 from torchsurv_mix.layers.splines import AdditiveBasis, SplineBasis, TensorBasis
+from torchsurv_mix.solvers import smoothing
 from torchsurv_mix.solvers.smoothing import Quadratic, smooth
 
 X = torch.as_tensor(np.random.default_rng(0).lognormal(0, 0.6, (120, 2)))
@@ -63,3 +64,33 @@ def test_reml_maximises_the_marginal_likelihood_of_each_draw():
     for response, found in zip(y, fit.log_smoothing, strict=True):
         best = minimize_scalar(deviance, bounds=(-8, 8), args=(response,))
         assert float(found) == pytest.approx(best.x, abs=0.02)
+
+
+def test_profiles_follow_the_restricted_likelihood_over_the_whole_range():
+    first, second = (SplineBasis.of(X, feature, 6, ONES) for feature in (0, 1))
+    basis = AdditiveBasis([first, TensorBasis(first, second)])
+    x = basis(X)
+    quadratic = Quadratic((x.T @ x)[None], (X[:, 0].sin() @ x)[None], basis.penalties)
+    low, high = quadratic.limits
+    grid = torch.lerp(low[..., None], high[..., None], torch.linspace(0, 1, 9).double())
+    for at in (low, (low + high) / 2, high):
+        values, lost = quadratic.profiles(at, grid)
+        for index, penalty in enumerate(basis.penalties):
+            moved = at.repeat(9, 1).index_copy(1, torch.tensor([index]), grid[0, index, :, None])
+            direct = quadratic.restricted(moved)[0]
+            assert_allclose(values[0, index] - values[0, index, 4], direct - direct[4], atol=1e-3)
+            shrunk = quadratic.posterior(moved)[1].diagonal(0, 1, 2) * (moved.exp() @ basis.penalties)
+            assert_allclose(lost[0, index], shrunk[:, penalty > 0].sum(1), atol=1e-3)
+
+
+@pytest.mark.parametrize("others", [0, 5])
+def test_draws_that_share_a_factorisation_are_those_solved_one_by_one(others, monkeypatch):
+    x, y = torch.randn(300, 80 + others).double(), torch.randn(1, 300).double()
+    penalties = torch.block_diag(torch.rand(1, 80), torch.rand(2, others))[: 3 if others else 1].double()
+    fit = smooth(LeastSquares(x, y + x.sum(1)), penalties, torch.zeros_like(x[:1]))
+    noise = torch.randn(30, x.shape[1]).double()
+    shared = smoothing.draw_coefficients(fit, noise, 1)
+    monkeypatch.setattr(smoothing, "FEW_COLUMNS", 1000)
+    one_by_one = smoothing.draw_coefficients(fit, noise, 1)
+    assert not shared.equal(one_by_one)
+    assert_allclose(shared, one_by_one, atol=1e-10)

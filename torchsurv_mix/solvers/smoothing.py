@@ -23,6 +23,7 @@ REML_TOLERANCE = 1e-3
 GRID_POINTS = 56
 # Another mode must be better by this much to be taken, so that close ones do not alternate.
 LEAST_JUMP = 0.5
+FEW_COLUMNS = 32
 
 
 @dataclass
@@ -86,11 +87,7 @@ class Quadratic:
             information = rows[..., own] - through @ rows.mT
             target = self.target[:, None, own] - self.target[:, None] @ through.mT
             others = log_smoothing.exp().index_fill(1, own.new_tensor(index), 0) @ self.penalties[:, own]
-            prior = others[:, None] + grid[:, index, :, None].exp() * penalty[own]
-            spread = invert(information[:, None] + torch.diag_embed(prior))
-            fit = ((spread @ target[..., None])[..., 0] * target).sum(-1)
-            values[:, index] = (fit + prior.log().sum(-1) + torch.linalg.slogdet(spread)[1]) / 2
-            lost[:, index] = (spread.diagonal(0, -2, -1) * prior).sum(-1)
+            values[:, index], lost[:, index] = _along(information, target, others, penalty[own], grid[:, index])
         return values, lost
 
     def select(self, log_smoothing: Tensor, low: Tensor, high: Tensor) -> Tensor:
@@ -128,6 +125,23 @@ class Quadratic:
                 old[better] = new[better]
             length = torch.where(better, 1.0, length / 4)
         return log_smoothing
+
+
+def _along(information: Tensor, target: Tensor, others: Tensor, penalty: Tensor, grid: Tensor) -> tuple[Tensor, Tensor]:
+    """`Quadratic.profiles` of one `penalty`, beside the precision of the `others` on its columns.
+
+    In axes that make both the posterior precision and the penalty diagonal, a point of the grid needs no solve.
+    They are found in the middle of the grid, so that rounding errors are magnified least at its ends.
+    """
+    middle = (grid.amin(-1, keepdim=True) + grid.amax(-1, keepdim=True)) / 2
+    unit, multiple = middle.exp() * penalty, (grid - middle).exp()[..., None]
+    root = torch.linalg.cholesky_ex(information + torch.diag_embed(others + unit))[0]
+    whitener = torch.linalg.solve_triangular(root, torch.diag_embed(torch.ones_like(unit)), upper=False)
+    shares, axes = torch.linalg.eigh((whitener * unit[:, None] @ whitener.mT).nan_to_num_(0, 0, 0))
+    shares, axes = shares.clamp_(0, 1)[:, None], whitener.mT @ axes
+    precision, prior = 1 - shares + multiple * shares, others[:, None] + multiple * unit[:, None]
+    value = ((target @ axes).square() / precision + (prior / precision).log()).sum(-1) / 2
+    return value, ((others[:, None] @ axes.square() + multiple * shares) / precision).sum(-1)
 
 
 def _grid(low: Tensor, high: Tensor) -> Tensor:
@@ -212,13 +226,43 @@ def draw_coefficients(fit: Smoothed, gradient_noise: Tensor, seed: int) -> Tenso
     """
     count, size = gradient_noise.shape
     information, mode = fit.quadratic.information[0], fit.solution.parameters[0]
-    precision = draw_smoothing(fit, count, seed).exp() @ fit.quadratic.penalties
+    smoothing, penalties = draw_smoothing(fit, count, seed), fit.quadratic.penalties
+    precision = smoothing.exp() @ penalties
     pull = gradient_noise + precision.sqrt() * normal(seed, 1, (count, size), mode.device)
     pull += (fit.precision[0] - precision) * mode
     # A coefficient that diverges is held still, or its boundless draws would spoil every prediction.
     floor = torch.where(fit.solution.unsettled[0], 1e12, 1e-12) * information.diagonal().amax().clamp(min=1)
-    steps = []
-    for chunk in chunks(count, chunk_size(size * size, mode.device, cpu_scale=2)):
-        root = torch.linalg.cholesky_ex(information + torch.diag_embed(precision[chunk] + floor))[0]
-        steps.append(torch.cholesky_solve(pull[chunk, :, None], root)[..., 0])
-    return mode + torch.cat(steps)
+    return mode + _solve_each(information, precision + floor, pull, smoothing, penalties)
+
+
+def _solve_each(information: Tensor, precision: Tensor, pull: Tensor, smoothing: Tensor, penalties: Tensor) -> Tensor:
+    """Solve (`information` + diag(`precision`)) step = `pull` for each draw.
+
+    A smoothing parameter takes few values. So where most columns depend on just one, as many strata's baselines do,
+    they are eliminated once for each value.
+    """
+    acts = penalties > 0
+    # The columns on which no other penalty acts.
+    settled_by = acts.sum(0) == acts
+    index = int(settled_by.sum(1).argmax()) if len(penalties) else None
+    if index is None or 2 * settled_by[index].sum() < max(acts.shape[1], 2 * FEW_COLUMNS):
+        return _solved(information, precision, pull)
+    shared, steps = settled_by[index], torch.empty_like(pull)
+    cross = information[shared][:, ~shared]
+    for value in smoothing[:, index].unique():
+        draws = (smoothing[:, index] == value).nonzero()
+        root = torch.linalg.cholesky_ex(information[shared][:, shared] + precision[draws[0, 0], shared].diag())[0]
+        own, rest = pull[draws, shared], pull[draws, ~shared]
+        shear, alone = torch.cholesky_solve(cross, root), torch.cholesky_solve(own.T, root).T
+        left = information[~shared][:, ~shared] - cross.T @ shear
+        steps[draws, ~shared] = step = _solved(left, precision[draws, ~shared], rest - own @ shear)
+        steps[draws, shared] = alone - step @ shear.T
+    return steps
+
+
+def _solved(information: Tensor, precision: Tensor, pull: Tensor) -> Tensor:
+    steps = torch.empty_like(pull)
+    for chunk in chunks(len(pull), chunk_size(information.numel(), pull.device, cpu_scale=2)):
+        root = torch.linalg.cholesky_ex(information + torch.diag_embed(precision[chunk]))[0]
+        steps[chunk] = torch.cholesky_solve(pull[chunk, :, None], root)[..., 0]
+    return steps
