@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
+from math import e, log2
 from typing import TypeVar
 
 import torch
+from torch import Tensor
 from tqdm import tqdm
 
 from .errors import InputError
@@ -17,6 +19,7 @@ CPU_ELEMENTS = 2**16
 # A step holds about this many bytes for each element of its largest array, temporaries included.
 GPU_BYTES_PER_ELEMENT = 256
 SHRINK_BY, MOST_SHRINKAGE = 4, 4**6
+LOG2_E = log2(e)
 _shrinkage = ContextVar("shrinkage", default=1)
 
 
@@ -68,6 +71,11 @@ def chunks(count: int, size: int, start: int = 0) -> list[slice]:
     pieces = -((start - count) // size)
     cuts = [start + (count - start) * piece // max(pieces, 1) for piece in range(pieces + 1)]
     return [slice(cuts[piece], cuts[piece + 1]) for piece in range(pieces)]
+
+
+def exp_(values: Tensor, times: float = 1.0) -> Tensor:
+    """exp(times * values) in place. On AMD processors, torch's exp2 is four times as fast as its exp."""
+    return values.mul_(times * LOG2_E).exp2_()
 
 
 def progress(items: Iterable[Item], label: str) -> Iterator[Item]:

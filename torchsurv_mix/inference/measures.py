@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 from ..data.encoding import Profiles
 from ..layers.hazards import CauseSpecificHazards, Hazards, fitted_apart
 from ..likelihoods.risk_sets import running_total, take
+from ..runtime import exp_
 
 # Integrals over time use at most this many of a model's knots. An incidence that is averaged over subjects
 # uses fewer, since its steps only share out an exact drop in survival among the causes.
@@ -48,7 +49,7 @@ class Measure:
 
 
 def survival_from(cumulative: Tensor) -> Tensor:
-    return (cumulative[..., 0] if cumulative.shape[-1] == 1 else cumulative.sum(-1)).neg_().exp_()
+    return exp_(cumulative[..., 0] if cumulative.shape[-1] == 1 else cumulative.sum(-1), -1)
 
 
 class LogHazard(Measure):
@@ -96,7 +97,7 @@ class Incidence(Measure):
         causes = [cause for part in parts for cause in part.unbind(-1)]
         total = reduce(torch.add, causes)
         share = causes[self.cause].diff().div_(total.diff().clamp_(min=1e-300)).clamp_(0, 1)
-        survival = (total[..., :1] - total).exp_()
+        survival = exp_(total[..., :1] - total)
         gains = share.mul_((survival[..., :-1] - survival[..., 1:]).clamp_(min=0))
         if len(self.times) == 1:
             return gains.sum(-1, keepdim=True)

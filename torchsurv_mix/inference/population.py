@@ -10,7 +10,7 @@ from ..data.encoding import Profiles
 from ..data.measurements import Measurements
 from ..errors import InputError
 from ..likelihoods.risk_sets import sum_by
-from ..runtime import chunk_size, chunks, progress
+from ..runtime import LOG2_E, chunk_size, chunks, progress
 from .measures import Measure, Survival
 
 # Enough draws to rank subjects by risk.
@@ -119,12 +119,12 @@ def _factored_sums(
     ends = torch.cat([steps[(steps > measure.start) & (steps < measure.times)], measure.times])
     spans = ends.diff(prepend=ends.new_full((1,), measure.start))
     logs = measure.hazards.log_hazard(_with(settings, members[:1]), ends - spans / 2, draws).flatten(2)
-    ratios = (logs - logs[:, :1]).clamp_(max=600).exp_().neg_()
+    ratios = (logs - logs[:, :1]).clamp_(max=600).exp_().mul_(-LOG2_E)
     cumulative = measure.since_start(_with(settings[:1], members), ends, draws)
     rises = cumulative.diff(dim=2, prepend=torch.zeros_like(cumulative[:, :, :1])).flatten(2).mT
     weights, size = weights.expand(len(logs), -1)[..., None], chunk_size(rises[:, 0].numel(), ends.device, cpu_scale=4)
     parts = (some * rises if rises.shape[1] == 1 else some @ rises for some in ratios.split(size, 1))
-    return torch.cat([(part.exp_() @ weights)[..., 0] for part in parts], 1)
+    return torch.cat([(part.exp2_() @ weights)[..., 0] for part in parts], 1)
 
 
 def _with(settings: Tensor, members: Profiles, history: Measurements | None = None) -> Profiles:

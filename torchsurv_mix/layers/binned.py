@@ -10,6 +10,7 @@ from ..data.bins import bin_of, bins_reached, time_in_bins
 from ..data.encoding import Profiles
 from ..likelihoods.probit import probit_hazard
 from ..parts import EVERY_DRAW
+from ..runtime import exp_
 from .hazards import Hazards
 from .scores import Score
 
@@ -57,7 +58,7 @@ class BinnedHazards(Hazards):
         predictor = self._predictor(profiles, reached, draws)
         if self.link != "log":
             return (BIN_HAZARDS[self.link](predictor) @ (spent / self.edges.diff())[:, reached].T)[..., None]
-        return (predictor.clamp_(max=600).exp_() @ spent[:, reached].T)[..., None]
+        return (exp_(predictor.clamp_(max=600)) @ spent[:, reached].T)[..., None]
 
     @property
     def knots(self) -> Tensor:

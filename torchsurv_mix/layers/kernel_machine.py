@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ..parts import EVERY_DRAW
+from ..runtime import exp_
 from .kernels import distinct_runs
 from .scores import Score
 
@@ -12,7 +13,7 @@ def gaussian_kernel(left: Tensor, right: Tensor, rates: Tensor) -> Tensor:
     """[draws, left, right]: exp(-sum_m rates[draw, m] (left_m - right_m) ** 2)."""
     scaled = left * rates[:, None]
     exponent = torch.addmm(-(scaled * left).sum(-1).view(-1, 1), scaled.flatten(0, 1), right.T, alpha=2)
-    return exponent.view(len(rates), len(left), -1).sub_((rates @ right.square().T)[:, None]).exp_()
+    return exp_(exponent.view(len(rates), len(left), -1).sub_((rates @ right.square().T)[:, None]))
 
 
 class KernelMachineScore(Score):

@@ -9,6 +9,7 @@ from torch.nn.functional import pad
 from ..data.bins import bin_of, bins_reached, time_in_bins
 from ..data.encoding import Profiles
 from ..parts import EVERY_DRAW, Part
+from ..runtime import exp_
 from .distributed_lag import DistributedLag
 from .hazards import Hazards
 from .period_terms import Periods, PeriodTerm
@@ -125,8 +126,8 @@ class PeriodHazards(Hazards):
         reached = bins_reached(self.knots, times)
         spent = time_in_bins(self.knots, torch.zeros_like(times), times)[:, reached]
         course, run = self._course(profiles, reached, draws)
-        totals = course.clamp(max=300).exp_() @ spent.T
-        return (totals[:, run] * self._level(profiles, draws).clamp_(max=300).exp_())[..., None]
+        totals = exp_(course.clamp(max=300)) @ spent.T
+        return (totals[:, run] * exp_(self._level(profiles, draws).clamp_(max=300)))[..., None]
 
     @property
     def knots(self) -> Tensor:

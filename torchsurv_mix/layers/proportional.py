@@ -9,6 +9,7 @@ from ..data.sample import Sample
 from ..likelihoods.cox import TINY, CoxLikelihood
 from ..likelihoods.risk_sets import RiskSets, running_total, sum_by, take
 from ..parts import EVERY_DRAW, Part
+from ..runtime import exp_
 from .hazards import Hazards
 from .scores import Score
 
@@ -155,7 +156,7 @@ class ProportionalHazards(Hazards):
 
     def cumulative_hazard(self, profiles: Profiles, times: Tensor, draws: slice = EVERY_DRAW) -> Tensor:
         strata, which = profiles.strata
-        risk = self._log_risk(profiles, draws).clamp_(max=600).exp_()
+        risk = exp_(self._log_risk(profiles, draws).clamp_(max=600))
         return (risk * self.baseline.cumulative(strata, times, draws)[:, which])[..., None]
 
     @property

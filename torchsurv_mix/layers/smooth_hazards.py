@@ -8,6 +8,7 @@ from torch.nn.functional import pad
 from ..data.encoding import Profiles
 from ..likelihoods.risk_sets import running_total, take
 from ..parts import EVERY_DRAW, Part
+from ..runtime import exp_
 from .hazards import Hazards
 from .scores import Score
 from .splines import Basis, LinearBasis, SplineBasis
@@ -150,12 +151,12 @@ class SmoothHazards(Hazards):
         weights = weights * (nodes > self.opening[strata, None])
 
         def integral(logs: Tensor, weights: Tensor) -> Tensor:
-            return take(running_total(logs.clamp_(max=LARGEST_LOG).exp_().mul_(weights)), passed)
+            return take(running_total(exp_(logs.clamp_(max=LARGEST_LOG)).mul_(weights)), passed)
 
         if not self.proportional:
             return integral(self._log_hazard(profiles, nodes, draws), weights[which])[..., None]
         baseline = integral(self.baseline[draws][:, strata] @ self.time(nodes).T, weights)
-        risk = self.score(profiles.x, draws)[:, 0, :, None].double().clamp(max=LARGEST_LOG).exp_()
+        risk = exp_(self.score(profiles.x, draws)[:, 0, :, None].double().clamp(max=LARGEST_LOG))
         return (risk * baseline[:, which])[..., None]
 
     @property

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..data.base_series import Moments
-from ..runtime import chunk_size, chunks
+from ..runtime import chunk_size, chunks, exp_
 from .risk_sets import take
 
 LARGEST_LOG_ODDS = 80.0
@@ -46,7 +46,7 @@ class CaseBaseLikelihood:
     def __call__(self, score: Tensor) -> CaseBaseState:
         log_odds = (score + self.offset).clamp_(max=LARGEST_LOG_ODDS)
         own = (take(log_odds, self.own) * self.weights[:, : len(self.own)]).sum(-1)
-        odds = log_odds.exp_().unflatten(1, (-1, len(self.moments)))
+        odds = exp_(log_odds).unflatten(1, (-1, len(self.moments)))
         total = (odds[:, 0] if odds.shape[1] == 1 else odds.sum(1)) + 1
         odds /= total[:, None]
         return CaseBaseState(own - total.log_().mul_(self.weights).sum(-1), odds)

@@ -7,6 +7,7 @@ from math import log
 import torch
 from torch import Tensor
 
+from ..runtime import exp_
 from .risk_sets import RiskSets, aligned, running_total, take
 
 TINY = 1e-300
@@ -36,20 +37,20 @@ class CoxLikelihood:
     def __init__(self, risk_sets: RiskSets, weights: Tensor, ties: str = "efron") -> None:
         self.sets, self.weights = risk_sets.under(weights), weights
         self.event_weights = self.mass = take(weights, risk_sets.events)
-        self.fraction: Tensor | None = None
-        if ties == "efron" and risk_sets.has_ties:
-            present = (self.event_weights > 0).double()
-            count = risk_sets.at_events(risk_sets.over_tied_events(present)).clamp_(min=1)
-            earlier = running_total(present)
-            first_of_slot = (risk_sets.tied.cumsum(0) - risk_sets.tied)[risk_sets.slot]
-            self.fraction = (earlier[:, :-1] - take(earlier, first_of_slot)) * present / count
-            self.mass = risk_sets.at_events(risk_sets.over_tied_events(self.event_weights)) * present / count
+        self.ties = risk_sets.ties if ties == "efron" else None
+        if self.ties:
+            own = take(weights, self.ties.rows)
+            present = (own > 0).double()
+            share, earlier = present / self.ties.totals(present).clamp_(min=1), running_total(present)
+            # Minus l / d_k.
+            self.spared = (take(earlier, self.ties.first) - earlier[:, :-1]).mul_(share)
+            self.mass = self.mass.scatter(1, self.ties.places.expand_as(own), self.ties.totals(own).mul_(share))
 
     def __call__(self, score: Tensor) -> CoxState:
         shift = score.amax(-1, keepdim=True)
         shifted = score - shift
         own = take(shifted, self.sets.events)
-        risk = shifted.exp_().mul_(self.weights)
+        risk = exp_(shifted).mul_(self.weights)
         denominator = self._denominators(risk).clamp_(min=TINY)
         value = own.mul_(self.event_weights).addcmul_(self.mass, denominator.log(), value=-1).sum(-1)
         return CoxState(value, shift[:, 0], risk, denominator, self.mass / denominator)
@@ -69,23 +70,25 @@ class CoxLikelihood:
     def saturated(self) -> float:
         """About the first draw's highest log likelihood: that when each slot's events hold all its risk."""
         whole = self.sets.at_events(self.sets.over_tied_events(self.event_weights))
-        return -float(torch.xlogy(self.mass, whole if self.fraction is None else whole * (1 - self.fraction))[0].sum())
+        if self.ties:
+            whole[:, self.ties.places] *= 1 + self.spared
+        return -float(torch.xlogy(self.mass, whole)[0].sum())
 
     def _denominators(self, values: Tensor) -> Tensor:
         """[draws, ..., rows] to [draws, ..., events]: R_k - (l / d_k) D_k of any per-row values."""
         sums = self.sets.at_events(self.sets.over_rows_at_risk(values))
-        if self.fraction is None:
+        if not self.ties:
             return sums
-        tied = self.sets.at_events(self.sets.over_tied_events(take(values, self.sets.events)))
-        return sums.sub_(tied.mul_(aligned(self.fraction, tied)))
+        tied = self.ties.totals(take(values, self.ties.rows))
+        return sums.scatter_add_(-1, self.ties.places.expand_as(tied), tied.mul_(aligned(self.spared, tied)))
 
     def _accumulated(self, jumps: Tensor) -> Tensor:
         """[draws, ..., events] to [draws, ..., rows]: the adjoint of `_denominators`."""
         sums = self.sets.over_slots_at_risk(self.sets.over_tied_events(jumps))
-        if self.fraction is None:
+        if not self.ties:
             return sums
-        spared = self.sets.at_events(self.sets.over_tied_events(jumps * aligned(self.fraction, jumps)))
-        return sums.scatter_add_(-1, self.sets.events.expand_as(spared), spared.neg_())
+        tied = self.ties.totals(take(jumps, self.ties.places).mul_(aligned(self.spared, jumps)))
+        return sums.scatter_add_(-1, self.ties.rows.expand_as(tied), tied)
 
     def expected(self, state: CoxState) -> Tensor:
         """[draws, rows]: each row's weighted expected number of events."""

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..data.bins import LEAST_SHARE, bin_of, recorded_late, time_in_bins
 from ..data.sample import Sample
+from ..runtime import exp_
 from .cox import TINY, CoxLikelihood
 from .risk_sets import RiskSets, running_total, sum_by, sum_by_stratum, take
 
@@ -58,7 +59,7 @@ class PiecewiseLikelihood:
 
     def risks(self, eta: Tensor, at_risk: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's part of R in each bin, and R itself, from weighted times `at_risk` [..., bins, rows]."""
-        risk = eta.clamp(-60, 60).exp_()
+        risk = exp_(eta.clamp(-60, 60))
         risk = risk * at_risk if eta.requires_grad else risk.mul_(at_risk)
         return risk, sum_by_stratum(risk, self.sample).double().clamp(min=TINY)
 

@@ -42,6 +42,23 @@ def at_risk_on_entry(sample: Sample) -> Tensor:
     return (sample.entry == sample.exit) | (sample.entry == sample.follow_up[0][sample.stratum])
 
 
+class Ties:
+    """The events that share their slot, since Efron's rule leaves the others alone.
+
+    `places` are among the events. `first` is the first of each one's slot, among these.
+    """
+
+    def __init__(self, events: Tensor, slot: Tensor, tied: Tensor) -> None:
+        self.places = (tied[slot] > 1).nonzero()[:, 0]
+        self.rows, sizes = events[self.places], tied[tied > 1]
+        self.group, self.groups = torch.repeat_interleave(sizes), len(sizes)
+        self.first = (sizes.cumsum(0) - sizes)[self.group]
+
+    def totals(self, values: Tensor) -> Tensor:
+        """For each of these events, the sum of `values` over its slot."""
+        return take(sum_by(values, self.group, self.groups), self.group)
+
+
 class RiskSets:
     """Who is at risk at each *slot*: a distinct pair of stratum and event time, in ascending order.
 
@@ -55,7 +72,7 @@ class RiskSets:
         self.keys, slot, self.tied = (base[events] + time_index).unique(return_inverse=True, return_counts=True)
         self.slot, order = slot.sort(stable=True)
         self.events = events[order]
-        self.has_ties = len(self.keys) < len(events)
+        self.ties = Ties(self.events, self.slot, self.tied) if len(self.keys) < len(events) else None
         self.leave = torch.searchsorted(self.times, sample.exit, right=True)
         if sample.strata > 1:
             self.leave = torch.searchsorted(self.keys, base + self.leave)
@@ -91,8 +108,8 @@ class RiskSets:
 
     def over_tied_events(self, values: Tensor) -> Tensor:
         """[..., events] to [..., slots]."""
-        return sum_by(values, self.slot, len(self)) if self.has_ties else values
+        return sum_by(values, self.slot, len(self)) if self.ties else values
 
     def at_events(self, values: Tensor) -> Tensor:
         """[..., slots] to [..., events]."""
-        return take(values, self.slot) if self.has_ties else values
+        return take(values, self.slot) if self.ties else values

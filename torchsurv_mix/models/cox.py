@@ -48,7 +48,8 @@ class Cox(Model):
         sets: RiskSets | None = None,
     ) -> tuple[Fitted, Tensor]:
         """The fit and its coefficients' covariance. `as_score` lets a model recode profiles as it did `sample`."""
-        sets, x = RiskSets(sample) if sets is None else sets, sample.x
+        # Each feature's values lie together, which is the faster layout for every product with them.
+        sets, x = RiskSets(sample) if sets is None else sets, sample.x.T.contiguous().T
         null = check_identified(sample, sets)
         objective_for = partial(LinearCox, x, sets, self.ties, None)
         objective = objective_for(sample.weight[None])
@@ -64,8 +65,7 @@ class Cox(Model):
         size = chunk_size(max(len(sample), x.shape[1] ** 2), sample.device, cpu_scale=2)
         for draws in progress(chunks(len(weights), size, start=1), "Fitting replicates"):
             chunk = weights[draws]
-            solution = refit(objective_for, chunk, full.parameters, inverse, x.numel())
-            replicates = objective_for(chunk)
+            solution, replicates = refit(objective_for, chunk, full.parameters, inverse, x.numel())
             refitted = replicates.state(solution.parameters)
             baseline.add(replicates.likelihood.increments(refitted), refitted.shift)
             coefficients.append(solution.parameters)

@@ -53,7 +53,7 @@ class LogisticHazard(DiscreteNetworks):
         size = chunk_size(elements, sample.device, cpu_scale=4)
         for draws in progress(chunks(len(weights), size, start=1), "Fitting replicates"):
             chunk = weights[draws]
-            solution = refit(objective_for, chunk, full.parameters, inverse, elements)
+            solution = refit(objective_for, chunk, full.parameters, inverse, elements)[0]
             parameters.append(solution.parameters)
             unsettled = objective.coefficients(solution.unsettled) | unobserved(sample, chunk)[:, None]
             converged.append(~(unsettled & ~diverging).any((1, 2)))

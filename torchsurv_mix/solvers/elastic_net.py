@@ -62,6 +62,10 @@ class Columns:
         rows, features = self.x.shape
         return features <= min(MOST_EXACT_COLUMNS, max(rows // 4, 16))
 
+    def runs(self, problems: int) -> list[slice]:
+        """Chunks of problems whose scores stay in the cache."""
+        return chunks(problems, chunk_size(len(self.x), self.x.device, cpu_scale=4))
+
     def scores(self, coefficients: np.ndarray) -> Tensor:
         if self.few or 8 * np.count_nonzero(coefficients[0]) > coefficients.shape[1]:
             return self.x.new_tensor(coefficients) @ self.x.T
@@ -141,15 +145,14 @@ class ElasticNet:
         good, landed, best = trial, trial, np.full(len(problems), -np.inf)
         run = np.zeros(len(problems))
         for step in range(MOST_STEPS):
-            likelihood, penalty = self._some(problems), (columns.penalised, lasso[problems], ridge[problems])
-            state = likelihood(columns.scores(trial))
-            value = host(state.value)
+            penalty, renew = (columns.penalised, lasso[problems], ridge[problems]), not (step + 1) % STEPS_PER_HESSIAN
+            design = columns.by_feature if columns.few or tolerance < SEARCH_TOLERANCE else columns.single
+            value, *derivatives = self._evaluated(problems, trial, renew, design.dtype)
             objective = value - penalty_of(trial, *penalty)
             worse = ~(objective >= best - 1e-12 * np.abs(value))
             new, free = trial.copy(), working[problems] & ~worse[:, None]
             if columns.few:
-                gradient = host(likelihood.gradient(state) @ columns.x)
-                roots = self._roots(problems, likelihood, state, step % STEPS_PER_HESSIAN == STEPS_PER_HESSIAN - 1)
+                gradient, roots = derivatives
                 residuals = np.linalg.solve(roots, gradient[..., None])[..., 0]
                 length = descend(
                     roots, np.ones_like(new), residuals, False, new, free, *penalty, 1e-4 * tolerance, 1e-6
@@ -158,12 +161,7 @@ class ElasticNet:
                 if ridge[problems].any():
                     self.value[problems] += 0.5 * ridge[problems] * np.square(new - trial)[:, : penalty[0]].sum(1)
             else:
-                # The expected counts bound the Hessian in the scores from above.
-                design = columns.single if tolerance >= SEARCH_TOLERANCE else columns.by_feature
-                weights, residuals = (
-                    host(part).astype(design.dtype) for part in (likelihood.expected(state), likelihood.gradient(state))
-                )
-                centred = likelihood.shift_invariant
+                (weights, residuals), centred = derivatives, self.likelihood.shift_invariant
                 length = descend(design[None], weights, residuals, centred, new, free, *penalty, 0.02 * tolerance, 0.02)
             done = (length < tolerance) & ~worse
             self.coefficients[problems[~worse]] = new[~worse]
@@ -182,19 +180,38 @@ class ElasticNet:
             trial[worse], landed, run = retreat, new, np.where(worse, 0, run + 1)
         return ~np.isin(everyone, problems)
 
-    def _roots(self, problems: np.ndarray, likelihood: Likelihood, state: Any, renew: bool) -> np.ndarray:
-        """Each problem's Cholesky factor of a recent Hessian."""
-        x = self.columns.x
-        if self.roots is None or renew:
+    def _evaluated(self, problems: np.ndarray, trial: np.ndarray, renew: bool, dtype: np.dtype) -> list[np.ndarray]:
+        """The log likelihoods at `trial`, and what a step needs.
+
+        With few columns, that is the gradient and the Cholesky factor of a recent Hessian. With many, it is the
+        expected counts, which bound the Hessian in the scores from above, and the gradient in the scores.
+        """
+        columns, parts = self.columns, []
+        if columns.few and self.roots is None:
+            self.roots, renew = np.empty((*self.coefficients.shape, self.coefficients.shape[1])), True
+        for chunk in columns.runs(len(problems)):
+            likelihood = self._some(problems[chunk])
+            state = likelihood(columns.scores(trial[chunk]))
+            value, gradient = host(state.value), likelihood.gradient(state)
             if self.roots is None:
-                self.roots = np.empty((len(self.coefficients), x.shape[1], x.shape[1]))
-            for chunk in chunks(len(problems), chunk_size(x.numel(), x.device, cpu_scale=2)):
-                some = likelihood[torch.arange(chunk.start, chunk.stop, device=x.device)]
-                information = some.information(type(state)(*(part[chunk] for part in vars(state).values())), x)
-                diagonal = information.diagonal(0, -2, -1)
-                diagonal += 1e-10 * diagonal.amax(-1, keepdim=True).clamp(min=1)
-                self.roots[problems[chunk]] = host(torch.linalg.cholesky_ex(information)[0])
-        return self.roots[problems]
+                parts.append((value, *(host(part).astype(dtype) for part in (likelihood.expected(state), gradient))))
+                continue
+            if renew:
+                self.roots[problems[chunk]] = _roots(likelihood, state, columns.x)
+            parts.append((value, host(gradient @ columns.x), self.roots[problems[chunk]]))
+        return [np.concatenate(part) for part in zip(*parts, strict=True)]
+
+
+def _roots(likelihood: Likelihood, state: Any, x: Tensor) -> np.ndarray:
+    """The Cholesky factor of each draw's Hessian."""
+    roots = []
+    for chunk in chunks(len(state.value), chunk_size(x.numel(), x.device, cpu_scale=2)):
+        some = likelihood[torch.arange(chunk.start, chunk.stop, device=x.device)]
+        information = some.information(type(state)(*(part[chunk] for part in vars(state).values())), x)
+        diagonal = information.diagonal(0, -2, -1)
+        diagonal += 1e-10 * diagonal.amax(-1, keepdim=True).clamp(min=1)
+        roots.append(host(torch.linalg.cholesky_ex(information)[0]))
+    return np.concatenate(roots)
 
 
 def extrapolated(latest: np.ndarray, earlier: np.ndarray, reach: np.ndarray | float) -> np.ndarray:

@@ -88,7 +88,8 @@ class PathSolver:
 
                 value = net.value.reshape(len(live), draws)
                 if draws > 1:
-                    everyone = host(whole(columns.scores(net.coefficients)).value).reshape(value.shape)
+                    runs = (net.coefficients[some] for some in columns.runs(value.size))
+                    everyone = host(torch.cat([whole(columns.scores(run)).value for run in runs])).reshape(value.shape)
                     held_out[live, step] = (everyone - value)[:, 1:]
                 for member, solution in zip(live, net.coefficients[::draws], strict=True):
                     found[member].append(solution.copy())

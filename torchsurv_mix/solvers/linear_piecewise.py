@@ -1,5 +1,6 @@
 """Piecewise-exponential hazards that are linear in fixed columns, and their normal posteriors."""
 
+from functools import cached_property
 from itertools import combinations_with_replacement
 
 import torch
@@ -9,14 +10,17 @@ from ..data.draws import WeightMatrix, gamma
 from ..data.sample import Sample
 from ..likelihoods.cox import TINY
 from ..likelihoods.piecewise import PiecewiseLikelihood
-from ..likelihoods.risk_sets import by_row
-from ..runtime import chunk_size, chunks, progress
+from ..likelihoods.risk_sets import by_row, sum_by
+from ..runtime import LOG2_E, chunk_size, chunks, progress
 from .newton import invert, maximise
 from .sandwich import gradient_covariance
 from .smooth_baseline import smooth_log_rates
 
 # A normal prior with a standard deviation of 5 for each standardised covariate: flat, yet proper.
 COVARIATE_PRECISION = 0.04
+# The information is symmetric, so half of its blocks of this many columns need no product.
+BLOCK_COLUMNS = 128
+DRAWS_TOGETHER = 8
 
 
 class LinearPiecewise:
@@ -44,33 +48,61 @@ class LinearPiecewise:
         self.observed[likelihood.event_bins, likelihood.events] = self.sample.weight[likelihood.events]
         self.observed_sums = self._sums(self.observed)
         self.at_risk = likelihood.time * self.weights
-        # Single precision, where only sums over risk sets are needed, errs far less than they do by chance.
-        self.rough_at_risk = self.at_risk.float()
 
     def _sums(self, values: Tensor) -> Tensor:
         """[parameters]: `values` [bins, rows] summed against each derivative of eta."""
         return ((self.basis @ values) @ self.columns.T * self.in_channel).sum(0)
 
-    def _risks(self, parameters: Tensor, at_risk: Tensor) -> tuple[Tensor, Tensor]:
-        lines = (parameters[:, None] * self.in_channel).flatten(0, 1)
-        # Draws under a spike-and-slab prior are mostly zero. The sparse product is slow on strided columns.
-        if self.columns.is_contiguous() and 2 * parameters.count_nonzero() < parameters.numel():
-            lines = lines.to_sparse()
-        scores = (lines @ self.columns).view(len(parameters), len(self.basis), -1)
-        return self.likelihood.risks(self.basis.T.to(at_risk.dtype) @ scores.to(at_risk.dtype), at_risk)
+    def _pieces(self, time: Tensor) -> list[tuple[slice, slice, Tensor]]:
+        """Runs of rows that stay in the cache, the bins in which any is at risk, and their part of `time`."""
+        pieces = []
+        for rows in chunks(time.shape[1], chunk_size(len(time) * DRAWS_TOGETHER, time.device, cpu_scale=4)):
+            if reached := time[:, rows].any(1).nonzero()[:, 0].tolist():
+                bins = slice(reached[0], reached[-1] + 1)
+                pieces.append((rows, bins, time[bins, rows].float()))
+        return pieces
+
+    @cached_property
+    def _rough(self) -> tuple[Tensor, Tensor, list[tuple[slice, slice, Tensor]]]:
+        """Single precision, where only sums over risk sets are needed, errs far less than they do by chance."""
+        return self.columns.float().contiguous(), (LOG2_E * self.basis.T).float(), self._pieces(self.at_risk)
+
+    def _totals(
+        self, parameters: Tensor, pieces: list[tuple[slice, slice, Tensor]], weights: Tensor | None = None
+    ) -> Tensor:
+        """[draws, bins, strata]: time at risk times exp(eta), summed. `weights` [draws, rows] multiply the times."""
+        (columns, basis, _), sample = self._rough, self.sample
+        totals = parameters.new_zeros(len(parameters), len(basis), sample.strata)
+        # Draws under a spike-and-slab prior are mostly zero.
+        used = parameters.any(0).nonzero()[:, 0]
+        lines = (parameters[:, None, used] * self.in_channel[:, used]).float()
+        for rows, bins, time in pieces:
+            scores = lines @ columns[:, rows].index_select(0, used)
+            risk = torch.bmm(basis[bins].expand(len(lines), -1, -1), scores).clamp_(-86, 86).exp2_().mul_(time)
+            if weights is not None:
+                risk *= weights[:, None, rows].float()
+            one = sample.strata == 1
+            totals[:, bins] += risk.sum(-1, keepdim=True) if one else sum_by(risk, sample.stratum[rows], sample.strata)
+        return totals.clamp_(min=TINY)
 
     def _value(self, parameters: Tensor, totals: Tensor) -> Tensor:
         return parameters @ self.observed_sums - torch.xlogy(self.cell_events, totals).sum((1, 2))
 
     def log_likelihood(self, parameters: Tensor) -> Tensor:
-        parts = chunks(len(parameters), chunk_size(self.at_risk.numel(), self.sample.device, cpu_scale=8))
-        return self._value(
-            parameters, torch.cat([self._risks(parameters[some], self.rough_at_risk)[1] for some in parts])
-        )
+        totals = [self._totals(some, self._rough[2]) for some in parameters.split(self._draws_together)]
+        return self._value(parameters, torch.cat(totals))
+
+    @cached_property
+    def _draws_together(self) -> int:
+        return max(DRAWS_TOGETHER, chunk_size(self.at_risk.numel(), self.sample.device, cpu_scale=4))
 
     def _expected(self, parameters: Tensor) -> tuple[Tensor, Tensor]:
         """The log likelihood of one draw, and its weighted expected events [bins, rows]."""
-        risk, totals = self._risks(parameters, self.at_risk)
+        lines = parameters * self.in_channel
+        # The sparse product is slow on strided columns.
+        if self.columns.is_contiguous() and 2 * parameters.count_nonzero() < parameters.numel():
+            lines = lines.to_sparse()
+        risk, totals = self.likelihood.risks((self.basis.T @ (lines @ self.columns))[None], self.at_risk)
         return self._value(parameters, totals), risk.mul_(by_row(self.cell_events / totals, self.sample.stratum))[0]
 
     def __call__(self, parameters: Tensor) -> tuple[Tensor, Tensor]:
@@ -100,13 +132,17 @@ class LinearPiecewise:
         return sums / self.cell_events[0, :, stratum, None].clamp(min=TINY)
 
     def _blocks(self) -> list[tuple[Tensor, Tensor, Tensor, slice]]:
-        """Each pair of channels' parameters and product of time functions, over chunks of rows."""
-        members = [line.nonzero()[:, 0] for line in self.in_channel]
-        size = max(2048, chunk_size(len(self.columns), self.sample.device, cpu_scale=16))
+        """Each pair of blocks' parameters and product of time functions, over chunks of rows."""
+        blocks = [
+            (members, function)
+            for line, function in zip(self.in_channel, self.basis, strict=True)
+            for members in line.nonzero()[:, 0].tensor_split(max(1, round(float(line.sum()) / BLOCK_COLUMNS)))
+        ]
+        size = max(1024, chunk_size(len(self.columns), self.sample.device, cpu_scale=8))
         return [
-            (members[c], members[e], self.basis[c] * self.basis[e] * (1 if c < e else 0.5), rows)
-            for c, e in combinations_with_replacement(range(len(members)), 2)
+            (left, right, first * second * (0.5 if left is right else 1), rows)
             for rows in chunks(len(self.sample), size)
+            for (left, first), (right, second) in combinations_with_replacement(blocks, 2)
         ]
 
     def _information(self, expected: Tensor) -> Tensor:
@@ -175,15 +211,11 @@ class LinearPiecewise:
         # Filled in place: small results kept between large temporaries would fragment the heap.
         events, totals = parameters.new_empty(2, len(parameters), likelihood.bins, sample.strata)
         span = likelihood.edges[-1]
-        time = (likelihood.real_time / span).float()
-        for draws in progress(
-            chunks(len(parameters), chunk_size(likelihood.time.numel(), sample.device, cpu_scale=4)),
-            "Drawing baselines",
-        ):
-            chunk = self.weights if sample.design.simple else weights[draws]
-            at_risk = time if sample.design.simple else time * chunk[:, None].float()
-            events[draws] = likelihood.cell_events(chunk)
-            totals[draws] = self._risks(parameters[draws], at_risk)[1] * span
+        pieces = self._pieces(likelihood.real_time / span)
+        for draws in progress(chunks(len(parameters), self._draws_together), "Drawing baselines"):
+            chunk = None if sample.design.simple else weights[draws]
+            events[draws] = self.cell_events if chunk is None else likelihood.cell_events(chunk)
+            totals[draws] = self._totals(parameters[draws], pieces, chunk) * span
         drawn = gamma(seed, 2, events) if sample.design.simple else events
         return smooth_log_rates(self.cell_events[0].T, drawn.mT, totals.mT, seed, temper).contiguous()
 

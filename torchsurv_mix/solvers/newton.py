@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import torch
 from torch import Tensor
@@ -29,6 +29,9 @@ class Objective(Protocol):
 
     def information(self, parameters: Tensor) -> Tensor:
         """[draws, parameters, parameters]: minus the Hessian, or its expectation."""
+
+
+Some = TypeVar("Some", bound=Objective)
 
 
 @dataclass
@@ -115,20 +118,21 @@ def _bfgs_update(inverse: Tensor, move: Tensor, change: Tensor) -> Tensor:
 
 
 def refit(
-    objective_for: Callable[[Tensor], Objective], weights: Tensor, full: Tensor, inverse: Tensor, elements: int
-) -> Solution:
-    """Fit each row of `weights`, from the full-data fit and its inverse information.
+    objective_for: Callable[[Tensor], Some], weights: Tensor, full: Tensor, inverse: Tensor, elements: int
+) -> tuple[Solution, Some]:
+    """Fit each row of `weights`, from the full-data fit and its inverse information. Also gives their objective.
 
     Most draws settle without a Hessian of their own. The rest go on by Newton's method, which takes
     `elements` array elements a draw.
     """
-    solution = maximise(objective_for(weights), full.expand(len(weights), -1), tolerance=REPLICATE, inverse=inverse)
+    objective = objective_for(weights)
+    solution = maximise(objective, full.expand(len(weights), -1), tolerance=REPLICATE, inverse=inverse)
     stragglers = (~solution.converged).nonzero()[:, 0]
     for chunk in chunks(len(stragglers), chunk_size(elements, weights.device, cpu_scale=16)):
         draws = stragglers[chunk]
         again = maximise(objective_for(weights[draws]), solution.parameters[draws], tolerance=REPLICATE)
         solution.parameters[draws], solution.unsettled[draws] = again.parameters, again.unsettled
-    return solution
+    return solution, objective
 
 
 def unobserved(sample: Sample, weights: Tensor) -> Tensor:

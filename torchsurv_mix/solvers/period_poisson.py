@@ -10,7 +10,7 @@ from torch import Tensor
 from ..data.encoding import Profiles
 from ..data.periods import AtRisk
 from ..layers.period_terms import Block, PeriodTerm
-from ..runtime import chunk_size, chunks
+from ..runtime import chunk_size, chunks, exp_
 
 # Inputs that change with time are kept, in single precision, up to this many bytes. The rest are made again.
 CACHE_BYTES = 2**30
@@ -95,7 +95,7 @@ class PeriodPoisson:
             ):
                 if some.shape[1]:
                     eta += block.effect(own, some, chunk.periods)[0]
-            yield chunk, inputs, eta.view(-1)[chunk.events], eta.clamp_(max=300).exp_().mul_(chunk.exposure)
+            yield chunk, inputs, eta.view(-1)[chunk.events], exp_(eta.clamp_(max=300)).mul_(chunk.exposure)
 
     @staticmethod
     def residuals(chunk: Chunk, expected: Tensor) -> Tensor:
