@@ -47,8 +47,7 @@ def pooled(fits: list[Fitted], asked: Draws) -> Fitted:
     if len({draws.count for draws in made}) > 1:
         raise KeyboardInterrupt  # Only an interrupt leaves the imputations with unequal draws.
     count, lengths = len(fits), [len(made[0])] * len(fits)
-    effect = float(np.mean([draws.design_effect for draws in made]))
-    draws = replace(made[0], count=count * made[0].count, design_effect=effect, imputations=count)
+    draws = replace(made[0], count=count * made[0].count, imputations=count)
     flags = [
         torch.ones(lengths[0], dtype=torch.bool, device="cpu") if f.converged is None else f.converged.cpu()
         for f in fits

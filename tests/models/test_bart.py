@@ -33,13 +33,13 @@ R_SURVIVAL = [
 pytestmark = pytest.mark.filterwarnings("ignore::torchsurv_mix.errors.FitWarning")
 
 
-def chains_for(codes, counts, event, trees, scale, *, sparse=0, power=2.0, least=0, unordered=None, x=None):
+def chains_for(codes, counts, event, trees, scale, *, sparse=0, power=2.0, least=0, unordered=None, x=None, temper=1.0):
     """One chain on binary outcomes, with no baseline."""
     codes, rows = np.ascontiguousarray(codes, np.int16), len(event)
     unordered = np.array(unordered or [False] * len(counts))
     problem = Problem(codes, np.array(counts), unordered, split_chances(0.95, power), least)
-    outcomes = Outcomes(np.where(event, 1, -1).astype(np.float32), np.zeros(rows, np.uint32), np.zeros(1), 0.0)
-    lines = straight_lines(np.empty((rows, 0)) if x is None else x, np.arange(rows))
+    outcomes = Outcomes(np.where(event, 1, -1).astype(np.float32), np.zeros(rows, np.uint32), np.zeros(1), 0.0, temper)
+    lines = straight_lines(np.empty((rows, 0)) if x is None else x, np.arange(rows), temper)
     return BartChains(problem, outcomes, lines, trees, scale, sparse, 1, 0)
 
 
@@ -109,13 +109,17 @@ def test_one_tree_has_the_posterior_that_enumeration_gives():
     assert_allclose(np.mean(fits, 0), means / mass.sum(), atol=0.02)
 
 
-def test_a_straight_line_has_the_posterior_that_quadrature_gives():
+@pytest.mark.parametrize("copies", [1, 8])
+def test_a_straight_line_has_the_posterior_that_quadrature_gives(copies):
+    """Copies of the rows, with the likelihood tempered to match, say what the rows say."""
     rng, grid = np.random.default_rng(0), np.linspace(-2, 2, 201)
     x = rng.normal(size=(60, 2)) @ [[1, 0.8], [0, 0.6]]
     event = rng.normal(size=60) < x @ [0.7, -0.3]
     slopes = np.stack(np.meshgrid(grid, grid), -1).reshape(-1, 2)
     mass = np.exp(stats.norm.logcdf(slopes @ x.T * (2 * event - 1)).sum(1) - (slopes**2).sum(1) / 2)
-    chains = chains_for(np.zeros((1, 60)), [1], event, 1, 0.01, x=x)
+    chains = chains_for(
+        np.zeros((1, 60 * copies)), [1], event.repeat(copies), 1, 0.01, x=x.repeat(copies, 0), temper=1 / copies
+    )
     drawn = np.array([chains.advance(4)[0].slopes for _ in range(4000)])
     assert_allclose(drawn.mean(0), np.average(slopes, 0, mass), atol=0.02)
     assert_allclose(np.cov(drawn.T), np.cov(slopes.T, aweights=mass, ddof=0), atol=0.008)
@@ -179,10 +183,20 @@ def test_default_bins_do_not_confound_on_the_age_scale_and_coarse_ones_do():
 def test_copies_in_one_cluster_add_no_certainty():
     frame = mixed_frame(400).assign(family=np.arange(400))
     copies = pd.concat([frame] * 4, ignore_index=True)
-    naive, clustered = (tsm.fit(cohort_of(copies, cluster=name), **SHORT) for name in (None, "family"))
-    widths = [np.diff(np.log(fit.hazard_ratio()[LIMITS[1:]])).mean() for fit in (naive, clustered)]
-    assert clustered.statistics["design_effect"] == pytest.approx(4, rel=0.25)
-    assert widths[1] / widths[0] == pytest.approx(2, rel=0.15)
+    once, clustered = (
+        tsm.fit(cohort_of(table, cluster="family"), **SHORT | {"draws": 2000, "thin": 8, "bins": 6})
+        for table in (frame, copies)
+    )
+    assert clustered.statistics["design_effect"] / once.statistics["design_effect"] == pytest.approx(4, rel=0.25)
+    assert_allclose(*(np.log(fit.hazard_ratio()[LIMITS]) for fit in (once, clustered)), atol=0.15)
+
+
+def test_an_average_over_subjects_is_the_mean_of_their_own_predictions(frame):
+    fit = tsm.fit(cohort_of(frame, strata="site"), **SHORT)
+    ends = {"low": {"a": -1.0, "b": 0.5}, "high": {"a": 1.0, "b": 2.0}}
+    found = fit.survival_difference(**ends, time=3, population=frame[:50]).loc[0, ["at_low", "at_high"]]
+    expected = [fit.predict_survival(frame[:50].assign(**end), [3]).estimate.mean() for end in ends.values()]
+    assert_allclose(found.astype(float), expected, atol=1e-6)
 
 
 def test_chains_report_their_convergence_and_ignore_threads(frame):

@@ -6,7 +6,6 @@ import torchsurv_mix as tsm
 from torchsurv_mix.solvers.stacking import stacking_weights
 
 from ..cohorts import cohort_of, mixed_frame, split_rows
-from .contract import case_of, quick_fit
 
 COARSE = {"model": "logistic_hazard", "hidden": [], "bins": 1}
 
@@ -53,15 +52,6 @@ def test_a_member_that_refuses_the_data_is_left_out(frame):
         "Member 'forest'",
         "Intervals from ",
     ]
-
-
-@pytest.mark.filterwarnings("ignore::torchsurv_mix.errors.FitWarning")
-def test_a_members_design_effect_widens_the_intervals(frame):
-    cohort = cohort_of(frame.loc[frame.index[:100].repeat(3)].reset_index(), cluster="index")
-    quick = {name: value for name, value in case_of("bart").quick.items() if name != "draws"}
-    fit = tsm.fit(cohort, "ensemble", 20, models={"bart": quick, "twin": {"model": "bart", **quick}}, folds=2)
-    assert fit.analysis.draws.design_effect == pytest.approx(quick_fit(cohort, "bart").analysis.draws.design_effect)
-    assert fit.analysis.draws.design_effect > 2
 
 
 @pytest.mark.parametrize("models", [["cox"], ["cox", "ensemble"]])

@@ -31,7 +31,7 @@ class Draws:
     - bag: members of an ensemble, each on resampled units. Their mean is the estimate.
     - posterior: draws from `chains` chains, one chain after another. Their mean is the estimate.
 
-    A sampler that cannot put the sampling design into its draws gives the `design_effect` that their variance lacks.
+    `design_effect` is what the draws' variance lacks. It is above one only in checkpoints of format 1 that hold BART.
     With `imputations`, the axis is that many runs of equal length, each laid out as above, and `count` is their total.
     """
 

@@ -76,12 +76,14 @@ class Predictor:
 class Profiles:
     """What a model is asked about: features `x` [profiles, features] and a stratum for each.
 
-    The features that `history` measures follow it. Without one, a profile is held constant.
+    The features that `history` measures follow it. Without one, a profile is held constant. The profiles are
+    the same subjects under each of `settings` settings of the exposures in turn, which a model may use to save work.
     """
 
     x: Tensor
     stratum: Tensor
     history: Measurements | None = None
+    settings: int = 1
 
     def __len__(self) -> int:
         return len(self.stratum)

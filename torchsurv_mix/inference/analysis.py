@@ -19,7 +19,7 @@ from ..data.measurements import Measurements
 from ..data.roles import Roles, as_list
 from ..errors import InputError, unknown, warn
 from ..intervals import simultaneous_limits, summarise
-from ..layers.hazards import Hazards, fitted_apart
+from ..layers.hazards import Hazards, fitted_apart, is_costly
 from ..layers.mixture import MixedHazards
 from ..likelihoods.risk_sets import take
 from .grids import Grids
@@ -180,9 +180,7 @@ class Analysis:
         return same
 
     def affordable(self, subjects: int) -> int:
-        """Some models, such as sums of trees, cost far more for each profile, and so get a smaller sample."""
-        costly = any(getattr(part, "costly", False) for part in self.hazards.modules())
-        return subjects // COSTLY_FACTOR if costly else subjects
+        return subjects // COSTLY_FACTOR if is_costly(self.hazards) else subjects
 
     def _features(self, settings: np.ndarray) -> Tensor:
         return torch.as_tensor(self.encoding.features(settings), device=self.device)

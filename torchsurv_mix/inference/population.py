@@ -9,12 +9,15 @@ from torch import Tensor
 from ..data.encoding import Profiles
 from ..data.measurements import Measurements
 from ..errors import InputError
+from ..layers.hazards import is_costly
 from ..likelihoods.risk_sets import sum_by
 from ..runtime import LOG2_E, chunk_size, chunks, progress
 from .measures import Measure, Survival
 
 # Enough draws to rank subjects by risk.
 RANKING_DRAWS = 8
+# A block has room for this many profiles. Costly models share work between settings, and so are given more.
+PROFILES, COSTLY_PROFILES = 256, 1536
 
 
 @dataclass(frozen=True)
@@ -86,8 +89,9 @@ class Population:
         constant = history is None and self.profiles.history is None
         factored = type(measure) is Survival and constant and min(count, len(settings)) > 1
         steps = measure.hazards.ratio_steps if factored else None
+        at_once = min(count * len(settings), COSTLY_PROFILES) if is_costly(measure.hazards) else PROFILES
         # Few draws at a time if there are many subjects, so that their weights stay small.
-        draw_size = min(chunk_size(count, device, cpu_scale=32), max(16, block_size(measure, 256, device)))
+        draw_size = min(chunk_size(count, device, cpu_scale=32), max(16, block_size(measure, at_once, device)))
         for chunk in progress(chunks(draws, draw_size), "Averaging"):
             weights = self.weights(chunk)
             weights = weights / weights.sum(1, keepdim=True)
@@ -138,4 +142,4 @@ def _with(settings: Tensor, members: Profiles, history: Measurements | None = No
         history = replace(history, owner=history.owner.repeat_interleave(len(members)))
     x = members.x.repeat(len(settings), 1, 1)
     x[..., : settings.shape[1]] = settings[:, None]
-    return Profiles(x.flatten(0, 1), members.stratum.repeat(len(settings)), history)
+    return Profiles(x.flatten(0, 1), members.stratum.repeat(len(settings)), history, len(settings))

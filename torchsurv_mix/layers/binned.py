@@ -43,7 +43,8 @@ class BinnedHazards(Hazards):
         """[draws, profiles, bins]."""
         strata, which = profiles.strata
         baseline = self.baseline[draws][:, strata][:, :, bins][:, which]
-        return (self.score(profiles.x, draws).double().mT @ self.basis[:, bins]).add_(baseline)
+        score = self.score.crossed(profiles.x, profiles.settings, draws)
+        return (score.double().mT @ self.basis[:, bins]).add_(baseline)
 
     def log_hazard(self, profiles: Profiles, times: Tensor, draws: slice = EVERY_DRAW) -> Tensor:
         bins = bin_of(self.edges, times)

@@ -95,3 +95,8 @@ class CauseSpecificHazards(Hazards):
 def fitted_apart(hazards: Hazards) -> list[Hazards]:
     """Each cause's hazards if they were fitted one by one, and else the whole."""
     return list(hazards.by_cause) if isinstance(hazards, CauseSpecificHazards) else [hazards]
+
+
+def is_costly(hazards: Hazards) -> bool:
+    """Some models, such as sums of trees, cost far more for each profile than the rest."""
+    return any(getattr(part, "costly", False) for part in hazards.modules())

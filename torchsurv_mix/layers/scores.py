@@ -14,6 +14,10 @@ class Score(Part):
     def forward(self, x: Tensor, draws: slice = EVERY_DRAW) -> Tensor:
         raise NotImplementedError
 
+    def crossed(self, x: Tensor, settings: int, draws: slice) -> Tensor:
+        """The same, where `x` has the same subjects under each of several settings in turn."""
+        return self(x, draws)
+
     @property
     def width(self) -> int:
         """Array elements worked on for each draw and profile."""

@@ -41,13 +41,37 @@ class TreeSum(Score):
         )
 
     def forward(self, x: Tensor, draws: slice = EVERY_DRAW) -> Tensor:
-        codes, members, spans = self.bins(x), self.members[draws], self.spans[draws]
+        sums = self._sums(self.bins(x), self.members[draws], self.spans[draws])
+        return sums.add_(linear_term(self.slopes[draws], x)[:, None])
+
+    def crossed(self, x: Tensor, settings: int, draws: slice) -> Tensor:
+        """Most trees are so small that they see only the setting or only the subject, and need not meet each pair."""
+        if settings in (1, len(x)):
+            return self(x, draws)
+        members, spans, subjects = self.members[draws], self.spans[draws], len(x) // settings
+        by_setting, by_subject = self.bins(x[::subjects]), self.bins(x[:subjects])
+        codes = (by_setting[..., None] + (by_subject - by_subject[:, :1])[:, None]).flatten(1)
+        moved, personal = (self.trees.split_on((c != c[:, :1]).any(1), members) for c in (by_setting, by_subject))
+
+        def sums(codes: Tensor, chosen: Tensor) -> Tensor:
+            chosen = chosen & (spans[..., 1] > 0)
+            order = (~chosen).byte().argsort(stable=True)[:, : max(1, int(chosen.sum(1).max()))]
+            own = (spans * chosen[..., None]).take_along_dim(order[..., None], 1)
+            return self._sums(codes, members.gather(1, order), own)
+
+        total = sums(codes, moved & personal).add_(linear_term(self.slopes[draws], x)[:, None])
+        grid = total.unflatten(2, (settings, -1))
+        grid.add_(sums(by_setting, moved & ~personal)[..., None]).add_(sums(by_subject, ~moved)[:, :, None])
+        return total
+
+    def _sums(self, codes: Tensor, members: Tensor, spans: Tensor) -> Tensor:
+        """In double precision, so that profiles in the same leaves get the same sum in any order."""
         # Row k of the table is one from channel k on.
-        onward = self.values.new_ones(self.channels + 1, self.channels).triu_()
-        sums = self.values.new_empty(len(members), self.channels, len(x))
-        size = chunk_size(members.shape[1] * (len(x) + self.channels), x.device, cpu_scale=4)
+        onward = self.slopes.new_ones(self.channels + 1, self.channels).triu_()
+        sums = onward.new_empty(len(members), self.channels, codes.shape[1])
+        size = chunk_size(members.shape[1] * (codes.shape[1] + self.channels), codes.device, cpu_scale=4)
         for some in chunks(len(members), max(size, 16)):
             values = pick(self.values, self.trees.leaves(codes, members[some])).view(*members[some].shape, -1)
             first, end = spans[some].int().unbind(-1)
-            torch.bmm(pick(onward, first).sub_(pick(onward, end)).mT, values, out=sums[some])
-        return sums.add_(linear_term(self.slopes[draws], x).float()[:, None])
+            torch.bmm(pick(onward, first).sub_(pick(onward, end)).mT, values.double(), out=sums[some])
+        return sums

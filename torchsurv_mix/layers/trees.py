@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ..data.sample import Sample
 from ..parts import Part
@@ -128,6 +129,17 @@ class Trees(Part):
     @cached_property
     def _leaf_number(self) -> Tensor:
         return (~self._splits).cumsum(0, dtype=torch.int32) - 1
+
+    @cached_property
+    def _bounds(self) -> Tensor:
+        """A tree's nodes lie together, between two of these."""
+        return pad(self.root, (0, 1), value=len(self.rule))
+
+    def split_on(self, inputs: Tensor, trees: Tensor) -> Tensor:
+        """Whether each of `trees` splits on any input in the mask."""
+        nodes = slice(int(self._bounds[trees.min()]), int(self._bounds[trees.max() + 1]))
+        met = pad(pick(inputs, self.input[nodes]) & self._splits[nodes], (1, 0)).cumsum(0)
+        return pick(met, pick(self._bounds, trees + 1) - nodes.start) > pick(met, pick(self.root, trees) - nodes.start)
 
     def leaves(self, codes: Tensor, trees: slice | Tensor = slice(None)) -> Tensor:
         """[trees, profiles]: the number of the leaf that each column of `codes` reaches."""

@@ -10,8 +10,9 @@ from .discrete import DiscreteLikelihood
 
 def probit_hazard(predictor: Tensor) -> Tensor:
     """-log(1 - p) for p = Phi(predictor): the hazard summed over a whole bin."""
-    tail = torch.special.erfc(predictor.abs().clamp_(max=37) * 0.5**0.5).mul_(0.5)
-    return torch.where(predictor < 0, tail.neg().log1p_(), tail.log()).neg_()
+    tail = predictor.abs().clamp_(max=37).mul_(0.5**0.5).erfc_()
+    odds = tail.div_(2 - tail)
+    return torch.where(predictor < 0, odds, odds.reciprocal()).log1p_()
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Bayesian additive regression trees for a discrete-time probit hazard."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -78,15 +78,16 @@ class Bart(SamplerModel):
         touched = int((exit_bin(edges, sample) - bin_of(edges, sample.entry) + 1).sum())
         self._refuse_too_large(touched, len(encoding.predictors))
         periods = person_periods(DiscreteLikelihood(sample, edges, self.partial_bins), sample.weight)
+        temper, sparse = 1 / _design_effect(sample, edges), self.sparse * len(encoding.exposures)
         problem = Problem(
             torch.cat([bins(sample.x)[:, periods.row], periods.bin[None].short()]).contiguous().cpu().numpy(),
             np.append(bins.code_counts, len(edges) - 1),
             np.append(bins.unordered, False),
             split_chances(self.split_base, self.split_power),
-            LEAST_ROWS_IN_LEAF,
+            round(LEAST_ROWS_IN_LEAF / temper),
         )
-        outcomes, sparse = self._outcomes(sample, periods, len(edges) - 1), self.sparse * len(encoding.exposures)
-        linear = straight_lines(sample.x[:, first_linear:].cpu().numpy(), periods.row.cpu().numpy())
+        outcomes = self._outcomes(sample, periods, len(edges) - 1)._replace(temper=temper)
+        linear = straight_lines(sample.x[:, first_linear:].cpu().numpy(), periods.row.cpu().numpy(), temper)
         chains = BartChains(problem, outcomes, linear, self.trees, self.scale, sparse, self.chains, weights.draws.seed)
         chains.warm_up(self.warmup)
 
@@ -98,12 +99,12 @@ class Bart(SamplerModel):
                 "person_periods": len(periods.row),
                 "leaves_per_tree": 1 + float(splits.sum(1).mean()) / self.trees,
                 "scale": float(np.mean([draw.scale for draw in ordered])),
-                **({} if sample.design.simple else {"design_effect": draws.design_effect}),
+                **({} if sample.design.simple else {"design_effect": 1 / temper}),
             }
             tables = {"inclusion": _inclusion_table(sample, splits)}
             return Fitted(_hazards(ordered, bins, edges), statistics=statistics, tables=tables)
 
-        return self.sampled(chains, build, replace(weights.draws, design_effect=_design_effect(sample, edges)))
+        return self.sampled(chains, build, weights.draws)
 
     def _edges(self, sample: Sample) -> Tensor:
         """Without late entry, every other default edge: latent normals mix slowly where a bin's events are rare."""
@@ -146,8 +147,9 @@ def _hazards(draws: list["Draw"], bins: InputBins, edges: Tensor) -> BinnedHazar
     pieces, channels, device = [draw.pieces for draw in draws], len(edges) - 1, edges.device
     counts = np.array([len(part.spans) for part in pieces])
     present = np.arange(counts.max()) < counts[:, None]
-    members, spans = np.zeros(present.shape, np.int32), np.zeros((*present.shape, 2), np.int16)
-    members[present], spans[present] = np.arange(counts.sum()), np.concatenate([part.spans for part in pieces])
+    members = (present.cumsum(dtype=np.int32) - 1).reshape(present.shape)
+    spans = np.zeros((*present.shape, 2), np.int16)
+    spans[present] = np.concatenate([part.spans for part in pieces])
     baseline = np.array([draw.baseline.reshape(-1, channels) + draw.pieces.constant for draw in draws])
     values, slopes = np.concatenate([part.values for part in pieces]), np.array([draw.slopes for draw in draws])
     trees, moved = Trees.of([part.nodes for part in pieces], device), partial(torch.as_tensor, device=device)

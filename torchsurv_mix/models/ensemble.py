@@ -67,12 +67,11 @@ class Ensemble(Model):
         stacked = stacking_weights(by_subject, subject_weights)
         shares = np.diff(np.round(stacked.cumsum() * draws.count), prepend=0).astype(int).tolist()
 
-        parts, flags, spreads = [], [], []
+        parts, flags = [], []
         for label, share in zip(held_out, shares, strict=True):
             if share:
                 fitted, made = _member_fit(models[label], share, sample, draws)
                 parts.append((fitted.hazards, share, made.first, made.count))
-                spreads.append(share / made.design_effect)
                 own = made.first + torch.arange(share, device=sample.device) * made.count // share
                 flags.append(own >= 0 if fitted.converged is None else fitted.converged[own])
                 # The estimate is the mean of the draws, which diverging replicates would carry away.
@@ -88,9 +87,7 @@ class Ensemble(Model):
             {"model": list(held_out), "weight": stacked.round(6), "draws": shares, "log_likelihood": scores}
         )
         hazards = MixedHazards(*map(list, zip(*parts, strict=True)))
-        # The mixture's variance lacks what its members' draws lack, in proportion to their shares.
-        mixed = replace(draws, design_effect=draws.count / sum(spreads))
-        return Fitted(hazards, torch.cat(flags), warnings, tables={"stacking": table}, draws=mixed)
+        return Fitted(hazards, torch.cat(flags), warnings, tables={"stacking": table}, draws=draws)
 
     def _held_out(self, models: dict[str, Model], sample: Sample, seed: int) -> tuple[dict[str, Tensor], list[str]]:
         """Each row's held-out log likelihood under each member. A member that refuses the data is left out."""

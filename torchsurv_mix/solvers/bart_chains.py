@@ -6,12 +6,13 @@ import numpy as np
 
 from ..runtime import chunks, progress
 from .bart_pieces import Pieces, cut_into_pieces
-from .bart_sweeps import SCALE_GUESS, SLOPE_PRECISION, Chain, Lines, Outcomes, run_sweeps
+from .bart_sweeps import SCALE_GUESS, Chain, Lines, Outcomes, run_sweeps
 from .bart_tree import INPUT, NO_INPUT, NODES, ROWS, Problem
 from .threads import in_threads
 
 # A compiled call cannot be interrupted, so each stops after about this many visits to a row.
 VISITS_IN_CALL = 2**28
+SLOPE_PRECISION = 1.0
 
 
 def split_chances(base: float, power: float) -> np.ndarray:
@@ -20,11 +21,11 @@ def split_chances(base: float, power: float) -> np.ndarray:
     return np.where(depth < depth[-1], base / (1.0 + depth) ** power, 0)
 
 
-def straight_lines(x: np.ndarray, source: np.ndarray) -> Lines:
+def straight_lines(x: np.ndarray, source: np.ndarray, temper: float = 1.0) -> Lines:
     """`x` is [the sample's rows, features], and `source` is each person-period's row."""
-    precision = (x.T * np.bincount(source, minlength=len(x))) @ x + SLOPE_PRECISION * np.eye(x.shape[1])
+    precision = (x.T * np.bincount(source, minlength=len(x))) @ x + SLOPE_PRECISION / temper * np.eye(x.shape[1])
     root = np.linalg.cholesky(np.linalg.inv(precision))
-    return Lines(np.ascontiguousarray(x.T, np.float32), source.astype(np.uint32), root)
+    return Lines(np.ascontiguousarray(x.T, np.float32), source.astype(np.uint32), root, SLOPE_PRECISION / temper)
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class BartChains:
         seed: int,
     ) -> None:
         self.problem, self.outcomes, self.lines = problem, outcomes, lines
-        self.trees, self.scale, self.sparse = trees, scale, sparse
+        self.trees, self.scale, self.sparse, self.root = trees, scale, sparse, outcomes.temper**0.5
         self.chains = [(self._lone_roots(), np.random.default_rng([seed, number])) for number in range(chains)]
         self.sweeps_in_call = max(1, VISITS_IN_CALL // (trees * (len(outcomes.sign) + 1000)))
 
@@ -64,12 +65,12 @@ class BartChains:
             nodes,
             np.zeros((self.trees, NODES)),
             np.ones((self.trees, rows), np.uint8),
-            outcomes.baseline_mean[outcomes.cell].astype(np.float32),
+            (self.root * outcomes.baseline_mean)[outcomes.cell].astype(np.float32),
             np.zeros(rows, np.float32),
-            outcomes.baseline_mean.copy(),
+            self.root * outcomes.baseline_mean,
             np.zeros(len(self.lines.x)),
             np.arange(1.0, inputs + 1),
-            np.array([(self.scale or SCALE_GUESS) ** 2 / self.trees, self.sparse]),
+            np.array([(self.root * (self.scale or SCALE_GUESS)) ** 2 / self.trees, self.sparse]),
         )
 
     def _run(self, sweeps: int, sparse: int) -> None:
@@ -87,12 +88,9 @@ class BartChains:
     def advance(self, sweeps: int) -> list[Draw]:
         for some in chunks(sweeps, self.sweeps_in_call):
             self._run(some.stop - some.start, self.sparse)
-        return [
-            Draw(
-                cut_into_pieces(self.problem, chain),
-                chain.baseline.copy(),
-                chain.slopes.copy(),
-                (chain.priors[0] * self.trees) ** 0.5,
-            )
-            for chain, _ in self.chains
-        ]
+        return [self._draw(chain) for chain, _ in self.chains]
+
+    def _draw(self, chain: Chain) -> Draw:
+        pieces, root = cut_into_pieces(self.problem, chain), self.root
+        pieces = pieces._replace(values=pieces.values / root, constant=pieces.constant / root)
+        return Draw(pieces, chain.baseline / root, chain.slopes / root, (chain.priors[0] * self.trees) ** 0.5 / root)

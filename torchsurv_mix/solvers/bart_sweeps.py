@@ -1,6 +1,9 @@
-"""Gibbs sweeps of probit BART: latent normals, the baseline, slopes, each tree, and the priors' own parameters."""
+"""Gibbs sweeps of probit BART: latent normals, the baseline, slopes, each tree, and the priors' own parameters.
 
-from math import exp, lgamma, log, sqrt
+The likelihood is raised to the power `temper`. Fits are held times its root, so that the noise still has unit variance.
+"""
+
+from math import erfc, exp, lgamma, log, pi, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +15,6 @@ from .bart_tree import INPUT, NO_INPUT, Problem, Tree, kernel, new_scratch
 # The learned variance of the sum of trees has a scaled inverse chi-square prior.
 SCALE_GUESS, SCALE_DEGREES = 0.2, 2.0
 CONCENTRATION_GRID = 100
-SLOPE_PRECISION = 1.0
 
 
 class Outcomes(NamedTuple):
@@ -22,6 +24,7 @@ class Outcomes(NamedTuple):
     cell: np.ndarray
     baseline_mean: np.ndarray
     baseline_variance: float
+    temper: float = 1.0
 
 
 class Lines(NamedTuple):
@@ -30,6 +33,7 @@ class Lines(NamedTuple):
     x: np.ndarray
     source: np.ndarray
     root: np.ndarray
+    prior_precision: float
 
 
 class Chain(NamedTuple):
@@ -66,13 +70,21 @@ def normal_above(low: float, rng: np.random.Generator) -> float:
 
 
 @kernel
+def _mean_above(low: float) -> float:
+    return low + 1 / low if low > 30 else sqrt(2 / pi) * exp(-low * low / 2) / erfc(low / sqrt(2))
+
+
+@kernel
 def _draw_latent(outcomes: Outcomes, chain: Chain, rng: np.random.Generator) -> None:
-    latent, residual, signs = chain.latent, chain.residual, outcomes.sign
+    """A whole power k of the likelihood would need the mean of k latent normals. A fraction gets its two moments."""
+    latent, residual, signs, root = chain.latent, chain.residual, outcomes.sign, sqrt(outcomes.temper)
     for row in range(len(latent)):
         fit = latent[row] - residual[row]
-        low, noise = np.float64(-signs[row] * fit), rng.standard_normal()
+        low, noise = -signs[row] * fit / root, rng.standard_normal()
         if noise <= low:
             noise = normal_above(low, rng)
+        if root < 1:
+            noise -= (1 - root) * _mean_above(low)
         residual[row] = signs[row] * noise
         latent[row] = fit + residual[row]
 
@@ -81,12 +93,13 @@ def _draw_latent(outcomes: Outcomes, chain: Chain, rng: np.random.Generator) -> 
 def _draw_baseline(outcomes: Outcomes, chain: Chain, rng: np.random.Generator) -> None:
     cells, residual = outcomes.cell, chain.residual
     sums, rows = np.zeros(len(chain.baseline)), np.zeros(len(chain.baseline))
+    root, variance = sqrt(outcomes.temper), outcomes.temper * outcomes.baseline_variance
     for row in range(len(cells)):
         sums[cells[row]] += residual[row]
         rows[cells[row]] += 1
     for cell in range(len(sums)):
-        spread = 1 / (rows[cell] + 1 / outcomes.baseline_variance)
-        pull = (outcomes.baseline_mean[cell] - chain.baseline[cell]) / outcomes.baseline_variance
+        spread = 1 / (rows[cell] + 1 / variance)
+        pull = (root * outcomes.baseline_mean[cell] - chain.baseline[cell]) / variance
         sums[cell] = spread * (sums[cell] + pull) + sqrt(spread) * rng.standard_normal()
         chain.baseline[cell] += sums[cell]
     for row in range(len(cells)):
@@ -95,12 +108,12 @@ def _draw_baseline(outcomes: Outcomes, chain: Chain, rng: np.random.Generator) -
 
 @kernel
 def _draw_slopes(lines: Lines, chain: Chain, rng: np.random.Generator) -> None:
-    (x, source, root), residual, slopes = lines, chain.residual, chain.slopes
+    (x, source, root, prior_precision), residual, slopes = lines, chain.residual, chain.slopes
     sums, fit, pull = np.zeros(x.shape[1], np.float32), np.zeros(x.shape[1], np.float32), np.empty(len(x))
     for row in range(len(source)):
         sums[source[row]] += residual[row]
     for feature in range(len(x)):
-        pull[feature] = inner(x[feature], sums) - SLOPE_PRECISION * slopes[feature]
+        pull[feature] = inner(x[feature], sums) - prior_precision * slopes[feature]
     steps = np.zeros(len(x))
     for column in range(len(x)):
         whitened = rng.standard_normal()
@@ -173,7 +186,7 @@ def run_sweeps(
                 else:
                     splits[tree.nodes[node, INPUT]] += 1
         if learn_scale:
-            squares += SCALE_DEGREES * SCALE_GUESS**2 / trees
+            squares += SCALE_DEGREES * outcomes.temper * SCALE_GUESS**2 / trees
             chain.priors[0] = squares / (2 * rng.standard_gamma((SCALE_DEGREES + values) / 2))
         if sparse > 1:
             _draw_shares(chain, splits, sparse, rng)

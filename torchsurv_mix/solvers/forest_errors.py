@@ -53,10 +53,16 @@ class OutOfBagErrors:
         own, donors = (torch.as_tensor(order, device=device) for order in (np.sort(rows), rows))
         codes, first = torch.cat([self.codes[:, own], self.codes[:, donors]]), len(self.owner) - len(slopes)
         x, shuffled, owner = self.x[own, first:], self.x[donors, first:], self.owner[first:]
-        used = torch.cat([trees.input[trees.rule != LEAF], owner.int()]).unique()
-        variants, risks = torch.cat([used.new_full((1,), -1), used]), []
+        splits = (trees.rule != LEAF).nonzero()[:, 0]
+        used = torch.cat([trees.input[splits], owner.int()]).unique()
+        # The first variant shuffles nothing. The others move rows only in the trees that split on their input.
+        variants, risks, unshuffled = torch.cat([used.new_full((1,), -1), used]), [], trees.leaves(codes)
+        moves_rows = torch.zeros(len(variants), len(trees.root), dtype=torch.bool, device=device)
+        tree = torch.searchsorted(trees.root, splits, right=True) - 1
+        moves_rows[torch.searchsorted(variants, trees.input[splits]), tree] = True
         for some in chunks(len(variants), chunk_size(len(rows) * len(trees.root), device, cpu_scale=4)):
-            leaves = trees.with_inputs_replaced(variants[some], inputs).leaves(codes) % len(counts)
+            leaves, again = unshuffled.repeat(some.stop - some.start, 1), moves_rows[some].flatten().nonzero()[:, 0]
+            leaves[again] = trees.with_inputs_replaced(variants[some], inputs).leaves(codes, again) % len(counts)
             means = embedding_bag(leaves.view(-1, len(trees.root), len(rows)).mT.flatten(0, 1), counts, mode="mean")
             moved = owner == variants[some, None]
             log_risk = linear_term(slopes * ~moved, x) + linear_term(slopes * moved, shuffled)

@@ -130,6 +130,6 @@ def joined(by_cause: dict[str, Fitted]) -> Fitted:
             )
             for name in fits[0].tables
         },
-        replace(made[0], design_effect=max(draws.design_effect for draws in made)) if made else None,
+        made[0] if made else None,
         more if all(fitted.more for fitted in fits) else None,
     )
