@@ -44,7 +44,7 @@ class FewEvents:
     """Poisson counts so small that the likelihood is far from quadratic. Column 0 is always in."""
 
     x = torch.tensor([[1, 1.5, 1.4, 0], [1, -1, -0.8, 1], [1, 0.3, 0.5, -2], [1, -2, -2.2, 0.5]]).double()
-    counts = torch.tensor([5, 0, 1, 0]).double()
+    counts, cells = torch.tensor([5, 0, 1, 0]).double(), 4
 
     def log_likelihood(self, parameters):
         eta = parameters @ self.x.T

@@ -73,7 +73,7 @@ class Rule:
                     raise InputError(f"'{kind}' takes {name!r} to zero or below, and it is modelled as a log.")
                 value = moved.log() if exposure.log else moved
                 x[:, first] = torch.where(moved == own, x[:, first], (value - exposure.centre[0]) / exposure.scale)
-        return replace(profiles, x=x)
+        return replace(profiles, x=x, settings=1)
 
 
 class Change(Measure):

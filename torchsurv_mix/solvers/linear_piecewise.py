@@ -49,6 +49,10 @@ class LinearPiecewise:
         self.observed_sums = self._sums(self.observed)
         self.at_risk = likelihood.time * self.weights
 
+    @property
+    def cells(self) -> int:
+        return self.at_risk.numel()
+
     def _sums(self, values: Tensor) -> Tensor:
         """[parameters]: `values` [bins, rows] summed against each derivative of eta."""
         return ((self.basis @ values) @ self.columns.T * self.in_channel).sum(0)
@@ -94,7 +98,7 @@ class LinearPiecewise:
 
     @cached_property
     def _draws_together(self) -> int:
-        return max(DRAWS_TOGETHER, chunk_size(self.at_risk.numel(), self.sample.device, cpu_scale=4))
+        return max(DRAWS_TOGETHER, chunk_size(self.cells, self.sample.device, cpu_scale=4))
 
     def _expected(self, parameters: Tensor) -> tuple[Tensor, Tensor]:
         """The log likelihood of one draw, and its weighted expected events [bins, rows]."""

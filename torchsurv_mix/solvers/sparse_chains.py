@@ -12,7 +12,8 @@ from torch import Tensor
 from .spike_slab import State, first_state, prepare, run_chains
 from .spike_slab_prior import SCALES, Prior
 
-PASSES = 6
+# A sweep makes more Gibbs passes where the exact likelihood costs more: one for this many cells to each column.
+LEAST_PASSES, MOST_PASSES, CELLS_TO_COLUMN = 6, 48, 100
 # The shares of the warm-up after which the expansion is renewed.
 RENEWAL_SHARES = (0.12, 0.18, 0.55)
 # A loss of log likelihood that marks an overshoot. Shrinkage alone costs less, and must not be undone.
@@ -20,6 +21,10 @@ OVERSHOOT = 10.0
 
 
 class Expandable(Protocol):
+    @property
+    def cells(self) -> int:
+        """The array elements in one evaluation."""
+
     def log_likelihood(self, parameters: Tensor) -> Tensor:
         """[draws, parameters] to [draws]."""
 
@@ -73,6 +78,7 @@ class SparseChains:
         self.state = first_state(prior, chains, self.rng)
         self.current = np.zeros((chains, start.shape[1]))
         self.accepted = self.proposed = 0
+        self.passes = min(max(likelihood.cells // (CELLS_TO_COLUMN * start.shape[1]), LEAST_PASSES), MOST_PASSES)
         self._expand(start)
 
     def _expand(self, points: Tensor) -> None:
@@ -96,7 +102,7 @@ class SparseChains:
     def _propose(self) -> tuple[np.ndarray, np.ndarray]:
         """Move the Gibbs state. Returns all the parameters, and the expansion's value there up to a constant."""
         state = self.state
-        run_chains(PASSES, self.quadratic, self.prior, state, self.rng)
+        run_chains(self.passes, self.quadratic, self.prior, state, self.rng)
         selected = (self.rotation @ state.coefficients.T).T
         noise = self.rng.standard_normal((len(selected), self.fixed))
         fixed = self.fixed_mean - selected @ self.shear.T + noise @ self.fixed_spread
