@@ -1,6 +1,7 @@
 """Discrete-time MARS: a pilot fit, the hinge search on its working response, and the logistic fit."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -67,7 +68,8 @@ class Mars:
         intercepts = crude_intercepts(self.sample, self.likelihood, weights, terms.score(start)[:, 0].clamp(-20, 20))
         start = torch.cat([start, intercepts.flatten(1)], 1)
         penalised = Penalised(objective, pad(precision, (0, start.shape[1] - len(precision))).expand_as(start))
-        return objective, maximise(penalised, start, tolerance=tolerance, intercepts=intercepts[0].numel())
+        step = partial(objective.newton_step, precision)
+        return objective, maximise(penalised, start, tolerance=tolerance, newton_step=step)
 
     def working(self, weights: Tensor) -> Working:
         """The likelihood of unit weights, expanded about each draw's fit with straight-line effects.

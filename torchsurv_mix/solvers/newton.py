@@ -18,7 +18,6 @@ NEWTON_STEPS = 60
 # Where the likelihood has flattened but the step is still this long, the maximum is at infinity.
 DIVERGING_STEP = 1e-2
 LONGEST_STEP = 5.0
-FEW_INTERCEPTS = 64
 
 
 class Objective(Protocol):
@@ -60,34 +59,26 @@ def symmetric_root(information: Tensor) -> Tensor:
     return vectors * values.clamp(min=0).sqrt() @ vectors.T
 
 
-def solve_with_intercepts(information: Tensor, gradient: Tensor, intercepts: int) -> Tensor:
-    """Newton's step in time linear in the last `intercepts` parameters, whose block is a diagonal plus a constant."""
-    dense = information.shape[1] - intercepts
-    cross, constant = information[:, dense:, :dense], information[:, -1:, -2:-1]
-    diagonal = information.diagonal(dim1=1, dim2=2)[:, dense:, None] - constant
-    # Sherman and Morrison's formula, on the cross block and the gradient at once.
-    both = torch.cat([cross, gradient[:, dense:, None]], 2) / diagonal
-    both -= constant * both.sum(1, keepdim=True) / (1 + (constant / diagonal).sum(1, keepdim=True)) / diagonal
-    reduced = cross.mT @ both
-    own = invert(information[:, :dense, :dense] - reduced[..., :-1]) @ (gradient[:, :dense, None] - reduced[..., -1:])
-    return torch.cat([own, both[..., -1:] - both[..., :-1] @ own], 1)[..., 0].nan_to_num_(0, 0, 0)
-
-
 def maximise(
-    objective: Objective, start: Tensor, *, tolerance: float = EXACT, inverse: Tensor | None = None, intercepts: int = 0
+    objective: Objective,
+    start: Tensor,
+    *,
+    tolerance: float = EXACT,
+    inverse: Tensor | None = None,
+    newton_step: Callable[[Tensor, Tensor], Tensor] | None = None,
 ) -> Solution:
     """Newton's method with step halving or, given a first `inverse` information, BFGS.
 
     Each draw keeps its own step length and stops on its own, so its answer does not depend on its batch.
-    `intercepts` is as for `solve_with_intercepts`.
+    `newton_step(parameters, gradient)` is for an information that need not be written out.
     """
     exact = inverse is None
     parameters = start.clone()
     value, gradient = objective(parameters)
     length = torch.ones_like(value)
     for remaining in range(NEWTON_STEPS if exact else QUASI_NEWTON_STEPS, -1, -1):
-        if exact and FEW_INTERCEPTS < intercepts < start.shape[1]:
-            step = solve_with_intercepts(objective.information(parameters), gradient, intercepts)
+        if newton_step:
+            step = newton_step(parameters, gradient)
         else:
             current = invert(objective.information(parameters)) if inverse is None else inverse
             step = (current @ gradient[..., None])[..., 0]

@@ -7,6 +7,7 @@ from ..data.sample import Sample
 from ..errors import InputError
 from ..likelihoods.discrete import DiscreteLikelihood
 from ..likelihoods.risk_sets import by_row, sum_by, sum_by_stratum, take
+from .newton import invert
 
 # Keeps the intercept of a bin with no events, or no survivors, finite without moving any other. It pulls
 # towards the intercepts' mean, since a diverging coefficient moves them all and must be left to diverge.
@@ -78,6 +79,20 @@ class PooledLogistic:
         own = torch.diag_embed(sum_by_stratum(curvature, self.sample).flatten(1) + precision)
         own -= precision / own.shape[1]
         return torch.cat([torch.cat([slopes, cross], 2), torch.cat([cross.mT, own], 2)], 1)
+
+    def newton_step(self, precision: Tensor, parameters: Tensor, gradient: Tensor) -> Tensor:
+        """Under a prior `precision` on the coefficients, in time linear in the intercepts."""
+        curvature = self.likelihood.information(self.logits(parameters)).mul_(self.weights[:, None])
+        slopes, cross = self._coefficient_blocks(curvature)
+        # The intercepts' block is this diagonal less a constant, which Sherman and Morrison's formula inverts.
+        diagonal = sum_by_stratum(curvature, self.sample).flatten(1)[..., None] + INTERCEPT_PRECISION
+        shares = INTERCEPT_PRECISION / diagonal / diagonal.shape[1]
+        both = torch.cat([cross.mT, gradient[:, self.features :, None]], 2) / diagonal
+        both += shares * both.sum(1, keepdim=True) / (1 - shares.sum(1, keepdim=True))
+        reduced = cross @ both
+        own = invert(slopes + precision.diag() - reduced[..., :-1])
+        own = own @ (gradient[:, : self.features, None] - reduced[..., -1:])
+        return torch.cat([own, both[..., -1:] - both[..., :-1] @ own], 1)[..., 0].nan_to_num_(0, 0, 0)
 
     def coefficient_influence(self, parameters: Tensor, inverse: Tensor) -> Tensor:
         """[features, rows]: each row's pull on the first draw's coefficients, given its `inverse` information."""
