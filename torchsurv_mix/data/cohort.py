@@ -235,7 +235,7 @@ class Cohort:
     def exclusions(self) -> pd.DataFrame:
         """Rows left out, by column and reason. A row with several gaps counts under each."""
         lines = [(name, reason, int(mask.sum())) for (name, reason), mask in self.left_out.items()]
-        return pd.DataFrame(lines, columns=["column", "reason", "rows"])
+        return pd.DataFrame.from_records(lines, columns=["column", "reason", "rows"])
 
     def __repr__(self) -> str:
         complete = self.complete

@@ -35,7 +35,6 @@ class LagBasis(Block):
     latest: Tensor
     lag: Tensor
     lag_penalties: Tensor
-    time: Tensor
     time_penalties: Tensor
     operator: Tensor
 
@@ -56,8 +55,7 @@ class LagBasis(Block):
             raise InputError("There are too many periods and exposure times for these knots. Set a longer 'step'.")
         # Dividing by the longest window keeps a coefficient on the scale of a whole history's effect.
         weights = lag[self.lags.clamp(0, len(lag) - 1)] * window[..., None] / window.sum(1).max()
-        operator = (weights[..., None] * time[:, None, None]).flatten(2).transpose(0, 1).contiguous()
-        self.register_buffer("operator", operator, persistent=False)
+        self.register_buffer("operator", weights.transpose(0, 1).contiguous(), persistent=False)
 
     @classmethod
     def of(
@@ -87,7 +85,7 @@ class LagBasis(Block):
     @property
     def shape(self) -> tuple[int, int]:
         """The columns of dose, and the functions of lag and time that multiply each."""
-        return self.dose.penalties.shape[1], self.operator.shape[2]
+        return self.dose.penalties.shape[1], self.lag.shape[1] * self.time.shape[1]
 
     @property
     def penalties(self) -> Tensor:
@@ -102,20 +100,23 @@ class LagBasis(Block):
         return operator.sum(0, keepdim=True) if inputs.shape[2] == 1 else operator
 
     def effect(self, inputs: Tensor, coefficients: Tensor, periods: Periods) -> Tensor:
-        (rows, doses, times), draws, functions = inputs.shape, len(coefficients), self.operator.shape[2]
+        (rows, doses, times), draws, functions = inputs.shape, len(coefficients), self.shape[1]
         # Whichever costs less: the columns first, or each draw's weight on each input.
         if times > 1 and times * draws * (functions + rows) > rows * functions * (times + draws):
             return (coefficients @ self.columns(inputs, periods).flatten(0, 1).T).view(draws, rows, -1)
-        weights = coefficients.reshape(-1, functions) @ self._operator(inputs, periods).flatten(0, 1).T
-        return inputs.flatten(1) @ weights.view(draws, doses * times, -1)
+        by_period = self.time[periods] @ coefficients.reshape(-1, self.time.shape[1]).T
+        by_period = by_period.unflatten(1, (draws * doses, -1))
+        weights = by_period @ self._operator(inputs, periods).permute(1, 2, 0)
+        return inputs.flatten(1) @ weights.unflatten(1, (draws, doses)).flatten(2).permute(1, 2, 0)
 
-    def columns(self, inputs: Tensor, periods: Periods) -> Tensor:
+    def factors(self, inputs: Tensor, periods: Periods) -> Tensor:
         sums = inputs.flatten(0, 1) @ self._operator(inputs, periods).flatten(1)
         return sums.view(*inputs.shape[:2], -1, self.operator.shape[2]).transpose(1, 2).flatten(2)
 
     def total(self, inputs: Tensor, values: Tensor, periods: Periods) -> Tensor:
-        sums = (inputs.flatten(1).T @ values).view(inputs.shape[1], -1)
-        return (sums @ self._operator(inputs, periods).flatten(0, 1)).flatten()
+        sums = (values.T @ inputs.flatten(1)).unflatten(1, inputs.shape[1:])
+        by_period = sums @ self._operator(inputs, periods).transpose(0, 1)
+        return (by_period.flatten(1).T @ self.time[periods]).flatten()
 
 
 class LagWeights(Part):

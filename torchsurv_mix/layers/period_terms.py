@@ -44,7 +44,12 @@ def fading_basis(lags: Tensor, knots: int) -> tuple[Tensor, Tensor]:
 
 
 class Block(Part):
-    """Some columns of the design. They are never all held: each method works from a few rows' `inputs`."""
+    """Some columns of the design: each *factor* times each function in `time` [periods, functions].
+
+    They are never all held. Each method works from a few rows' `inputs`.
+    """
+
+    time: Tensor
 
     @property
     def penalties(self) -> Tensor:
@@ -55,9 +60,13 @@ class Block(Part):
         """[draws, rows, periods], from `coefficients` [draws, columns]."""
         raise NotImplementedError
 
+    def factors(self, inputs: Tensor, periods: Periods) -> Tensor:
+        """[rows, periods, factors]."""
+        raise NotImplementedError
+
     def columns(self, inputs: Tensor, periods: Periods) -> Tensor:
         """[rows, periods, columns]."""
-        raise NotImplementedError
+        return (self.factors(inputs, periods)[..., None] * self.time[periods][:, None]).flatten(2)
 
     def total(self, inputs: Tensor, values: Tensor, periods: Periods) -> Tensor:
         """[columns]: the sum of `values` [rows, periods] against each column."""
@@ -75,7 +84,6 @@ class PeriodTerm(Block):
     """
 
     basis: Basis
-    time: Tensor
     time_penalties: Tensor
 
     def __init__(self, basis: Basis, time: Tensor, time_penalties: Tensor) -> None:
@@ -92,8 +100,8 @@ class PeriodTerm(Block):
         by_period = coefficients.unflatten(1, (inputs.shape[2], -1)) @ self.time[periods].T
         return inputs[:, 0] @ by_period if inputs.shape[1] == 1 else torch.einsum("rpq,dqp->drp", inputs, by_period)
 
-    def columns(self, inputs: Tensor, periods: Periods) -> Tensor:
-        return (inputs[..., None] * self.time[periods][:, None]).flatten(2)
+    def factors(self, inputs: Tensor, periods: Periods) -> Tensor:
+        return inputs.expand(-1, self.time[periods].shape[0], -1)
 
     def total(self, inputs: Tensor, values: Tensor, periods: Periods) -> Tensor:
         if inputs.shape[1] == 1:

@@ -11,6 +11,7 @@ from ..data.encoding import Profiles
 from ..data.periods import AtRisk
 from ..layers.period_terms import Block, PeriodTerm
 from ..runtime import chunk_size, chunks, exp_
+from .moving_blocks import MovingBlocks
 
 # Inputs that change with time are kept, in single precision, up to this many bytes. The rest are made again.
 CACHE_BYTES = 2**30
@@ -51,6 +52,7 @@ class PeriodPoisson:
         self.sample, self.blocks, self.steady, self.make_inputs = at_risk.sample, blocks, steady, inputs
         self.ridge, self.temper = ridge, 1.0
         self.widths = [block.penalties.shape[1] for block in blocks]
+        self.moving = MovingBlocks(blocks[steady:], self.widths[steady:]) if blocks[steady:] else None
         self.chunks = list(self._chunks(at_risk))
         self.events = float(sum(chunk.event_weights.sum() for chunk in self.chunks))
         self.crude = self.events / float(sum(chunk.exposure.sum() for chunk in self.chunks) or 1.0)
@@ -63,7 +65,7 @@ class PeriodPoisson:
 
     def _chunks(self, at_risk: AtRisk) -> Iterator[Chunk]:
         sample, width, periods = self.sample, self.widths[0], len(at_risk.edges) - 1
-        elements = periods * (4 + sum(self.widths[self.steady :])) + 4 * sum(self.widths)
+        elements = periods * (4 + (self.moving.width if self.moving else 0)) + 4 * sum(self.widths)
         size = max(64, chunk_size(elements, sample.device, cpu_scale=32))
         strata, counts = sample.stratum.unique_consecutive(return_counts=True)
         every = torch.arange(len(self.ridge), device=sample.device)
@@ -115,11 +117,16 @@ class PeriodPoisson:
 
     def information(self, parameters: Tensor) -> Tensor:
         total = parameters.new_zeros(len(self.ridge), len(self.ridge))
+        gram = self.moving.new_gram() if self.moving else total[:0]
         for chunk, inputs, _, expected in self.states(parameters):
-            total[chunk.index[:, None], chunk.index] += self._information(inputs, expected, chunk.periods)
+            total[chunk.index[:, None], chunk.index] += self._information(inputs, expected, chunk.periods, gram)
+        if self.moving:
+            rest = slice(len(total) - sum(self.widths[self.steady :]), None)
+            total[rest, rest] = self.moving.information(gram)
         return (self.temper * total + self.ridge.diag())[None]
 
-    def _information(self, inputs: list[Tensor], expected: Tensor, periods: slice) -> Tensor:
+    def _information(self, inputs: list[Tensor], expected: Tensor, periods: slice, gram: Tensor) -> Tensor:
+        """A chunk's share, but for that among the moving blocks, which is added to `gram`."""
         ends = [sum(self.widths[:place]) for place in range(self.steady + 1)]
         upper = expected.new_zeros(sum(self.widths), sum(self.widths))
         steady = [
@@ -132,12 +139,12 @@ class PeriodPoisson:
             sums = (x[:, :, None] * weights[:, None]).flatten(1).T @ other_x
             shape = (x.shape[1] * time.shape[1], other_time.shape[1], other_x.shape[1])
             upper[rows, columns] = sums.view(shape).mT.flatten(1)
-        if moving := list(zip(self.blocks, inputs, strict=True))[self.steady :]:
-            root, rest = expected.sqrt()[..., None], slice(ends[-1], None)
-            design = torch.cat([block.columns(own, periods) for block, own in moving], 2).mul_(root)
-            upper[rest, rest] = design.flatten(0, 1).T @ design.flatten(0, 1)
+        if self.moving:
+            root = expected.sqrt()[..., None]
+            design = self.moving.add(inputs[self.steady :], root, periods, gram)
             for x, time, rows in steady:
-                upper[rows, rest] = (x.T @ ((root * time).mT @ design).flatten(1)).view(-1, design.shape[2])
+                sums = (x.T @ design.flatten(1)).unflatten(1, design.shape[1:])
+                upper[rows, ends[-1] :] = (time.T @ self.moving.as_columns(sums, periods)).flatten(0, 1)
         return upper.triu() + upper.triu(1).T
 
     def row_totals(self, chunk: Chunk, inputs: list[Tensor], values: Tensor) -> Tensor:
