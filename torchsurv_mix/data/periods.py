@@ -13,6 +13,7 @@ from ..errors import InputError, warn
 from .bins import LEAST_SHARE, MOST_BINS, bin_edges, exit_bin, recorded_late, time_in_bins
 from .cohort import Cohort
 from .measurements import just_after
+from .outcome import TIE_TOLERANCE
 from .sample import Sample
 
 FINE_BINS = 48
@@ -34,15 +35,18 @@ def within_cuts(cohort: Cohort, bins: Bins) -> Cohort:
     if not isinstance(bins, Sequence) or len(bins) < 2 or not (cohort.entry[cohort.complete] >= bins[0]).all():
         return cohort
     end = bins[-1]
-    if lost := int((cohort.complete & (cohort.exit > end) & (cohort.event > 0)).sum()):
+    censored = censored_at(cohort, end, "the last of 'bins'")
+    if lost := int((cohort.complete & (censored.event != cohort.event)).sum()):
         warn(f"'bins' ends follow-up at {end:g}, which censors {lost:,} later events. Drop its first cut to keep them.")
-    late = {(cohort.roles.time, "starts after the last of 'bins'"): cohort.entry >= end}
-    return replace(
-        cohort,
-        exit=np.minimum(cohort.exit, end),
-        event=np.where(cohort.exit > end, np.minimum(cohort.event, 0), cohort.event),
-        left_out=cohort.left_out | {reason: mask for reason, mask in late.items() if mask.any()},
-    )
+    return censored
+
+
+def censored_at(cohort: Cohort, end: float, name: str) -> Cohort:
+    """Follow-up that stops at `end`. Rows that start later are left out, as starting after `name`."""
+    later = cohort.complete & (cohort.entry >= end)
+    event = np.where(cohort.exit > end * (1 + TIE_TOLERANCE), cohort.event.clip(max=0), cohort.event)
+    left_out = cohort.left_out | ({(cohort.roles.time, f"starts after {name}"): later} if later.any() else {})
+    return replace(cohort, exit=cohort.exit.clip(max=end), event=event, left_out=left_out)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from ..likelihoods.piecewise import PiecewiseLikelihood
 from ..likelihoods.risk_sets import RiskSets
 from ..options import OneOf, option
 from ..solvers.linear_piecewise import COVARIATE_PRECISION, LinearPiecewise, linear_fit
+from ..solvers.sandwich import replicate_noise
 from ..solvers.sparse_chains import Draw, SparseChains
 from .common.anova_terms import TIME_FUNCTIONS, AnovaTerms, refuse_too_many
 from .common.base import Fitted, bins_option
@@ -67,7 +68,8 @@ class AnovaGP(SamplerModel):
             if sample.design.simple:
                 drawn = np.stack([draw.coefficients for draw in kept], 1).reshape(draws.count, -1)
             else:
-                drawn = chains.redrawn(scales, objective.replicate_noise(chains.centre, matrix).cpu().numpy())
+                noise = replicate_noise(objective.score_residuals(chains.centre), matrix)
+                drawn = chains.redrawn(scales, noise.cpu().numpy())
             coefficients: Tensor = torch.as_tensor(drawn, device=sample.device)
             baseline = objective.baseline_draws(coefficients, matrix, temper)
             return Fitted(

@@ -6,18 +6,18 @@ from itertools import compress
 import torch
 from torch import Tensor
 
-from ..data.draws import WeightMatrix, gamma, normal
+from ..data.draws import WeightMatrix, gamma
 from ..data.sample import Sample
 from ..errors import listing
 from ..layers.proportional import BaselineBuilder
 from ..layers.splines import BasisScore
-from ..likelihoods.cox import TINY, CoxLikelihood
+from ..likelihoods.cox import CoxLikelihood
 from ..likelihoods.risk_sets import RiskSets
 from ..options import Whole, option
 from ..runtime import chunk_size, chunks, progress
 from ..solvers.linear_cox import LinearCox
-from ..solvers.newton import refuse_collinear, symmetric_root
-from ..solvers.sandwich import gradient_covariance
+from ..solvers.newton import refuse_collinear
+from ..solvers.sandwich import replicate_noise
 from ..solvers.smoothing import Smoothed, draw_coefficients, smooth
 from .common.base import Fitted, Model
 from .common.linear_terms import coefficient_table, divergence_warnings
@@ -80,8 +80,8 @@ class CoxSpline(Model):
         if own.stop:
             covariance = full.covariance[0]
             if not sample.design.simple:
-                noise = gradient_covariance(objective.likelihood.score_residuals(state, x)[0] / design_effect, sample)
-                covariance = covariance @ (noise + full.precision[0].diag()) @ covariance
+                residuals = objective.likelihood.score_residuals(state, x)[0]
+                covariance = full.robust_covariance(residuals / design_effect, sample)
             tables["coefficients"] = coefficient_table(terms.linear, mode[0, own], covariance[own, own], unsettled[own])
         warnings = divergence_warnings(terms.linear, unsettled[own])
         if loose := dict.fromkeys(compress(names[own.stop :], unsettled[own.stop :].tolist())):
@@ -105,16 +105,12 @@ class CoxSpline(Model):
     def _smooth(
         self, sample: Sample, objective: LinearCox, penalties: Tensor, start: Tensor
     ) -> tuple[Smoothed, Tensor]:
-        """The fit, and the mean design effect by which its weights were divided.
-
-        Weighted or clustered rows hold less information than their likelihood claims, and REML would undersmooth.
-        """
+        """The fit, and the mean design effect by which its weights were divided."""
         fit, likelihood = smooth(objective, penalties, start), objective.likelihood
         if sample.design.simple:
             return fit, start.new_ones(len(start))
         mode = fit.solution.parameters
-        noise = gradient_covariance(likelihood.score_residuals(objective.state(mode), objective.x), sample)
-        effect = ((fit.covariance * noise).sum((1, 2)) / fit.degrees_of_freedom.sum(1)).clamp(min=1)
+        effect = fit.design_effect(likelihood.score_residuals(objective.state(mode), objective.x), sample)
         tempered = LinearCox(objective.x, likelihood.sets, self.ties, None, likelihood.weights / effect[:, None])
         return smooth(tempered, penalties, mode), effect
 
@@ -124,10 +120,8 @@ class CoxSpline(Model):
         """Each replicate's weights perturb the gradient, and then give its baseline."""
         sample, x, likelihood = weights.sample, objective.x, objective.likelihood
         residuals = likelihood.score_residuals(objective.state(full.solution.parameters), x)[0]
-        per_weight = (residuals / (effect * sample.weight.clamp(min=TINY))).T
+        coefficients = draw_coefficients(full, replicate_noise(residuals / effect, weights)[1:], weights.draws.seed)
         pieces = chunks(len(weights), chunk_size(len(sample), sample.device, cpu_scale=8), 1)
-        noise = torch.cat([(weights[draws] - sample.weight) @ per_weight for draws in pieces])
-        coefficients = draw_coefficients(full, noise, weights.draws.seed)
         for draws in progress(pieces, "Fitting replicates"):
             score = coefficients[draws.start - 1 : draws.stop - 1] @ x.T
             baseline.fit(CoxLikelihood(likelihood.sets, weights[draws], self.ties), score)
@@ -140,8 +134,7 @@ def _model_based_draws(
     """Draws from the joint large-sample law of the coefficients and the baseline. None of them visits the rows."""
     seed, count, likelihood = weights.draws.seed, weights.draws.count, objective.likelihood
     mode, information = full.solution.parameters, full.quadratic.information[0]
-    root = symmetric_root(information)
-    coefficients = draw_coefficients(full, normal(seed, 0, (count, len(root)), mode.device) @ root, seed)
+    coefficients = draw_coefficients(full, full.model_noise(count, seed), seed)
 
     state, move = objective.state(mode), coefficients - mode
     jump, events = state.jump[0], baseline.over_runs(likelihood.mass[0])

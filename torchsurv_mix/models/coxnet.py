@@ -1,7 +1,6 @@
 """Elastic-net Cox regression, with lambda and alpha chosen by cross-validation."""
 
 from dataclasses import dataclass
-from math import sqrt
 
 import numpy as np
 import pandas as pd
@@ -23,14 +22,20 @@ from ..solvers.linear_cox import LinearCox
 from ..solvers.newton import maximise
 from .common.base import Fitted, Model
 from .common.linear_terms import check_identified, divergence_warnings
+from .common.penalty_paths import (
+    EXACT_TOLERANCE,
+    falling_lambdas,
+    path_table,
+    penalty_warnings,
+    selection_table,
+    undersmoothing,
+)
 from .common.smooth_terms import subject_weights
 from .common.tuning import Tuning, folds_option, rule_option, with_folds
 from .cox import ties_option
 
-EXACT_TOLERANCE, PATH_TOLERANCE = 1e-14, 1e-7
-MOST_PATH_TERMS = 200
+PATH_TOLERANCE = 1e-7
 MOST_SETTINGS = 2000
-EVENTS_PER_EXPOSURE = 2
 
 
 @dataclass
@@ -111,21 +116,15 @@ class ElasticNetCox(Model):
             settings = np.zeros((2, len(weights)), dtype=np.int64)
             if search.tuning:
                 settings[:] = search.tuning.redraw(len(weights), seed)
-            # Shrinkage would pull intervals off the truth, so replicates shed as much of it as the events allow.
-            undersmoothing = min(1.0, sqrt(exposures / events))
             size = chunk_size(max(sample.x.shape), sample.device, cpu_scale=8)
             for draws in progress(chunks(len(weights), size, start=1), "Fitting replicates"):
-                add(search, weights[draws], settings[:, draws], undersmoothing, SEARCH_TOLERANCE)
+                add(search, weights[draws], settings[:, draws], undersmoothing(exposures, events), SEARCH_TOLERANCE)
 
         found, (family, step) = np.concatenate(coefficients), search.choice
         warnings = divergence_warnings(sample.encoding, search.diverging)
-        if not converged[0][0]:
-            warnings.append("The fit did not converge at the chosen penalty. Try larger 'lambdas'.")
-        if weights.draws.kind != "fold" and len(weights) > 1 and events < EVENTS_PER_EXPOSURE * exposures:
-            warnings.append(
-                f"With {exposures:,} exposures and {events:,} events, intervals show how the shrunken estimate "
-                "varies, and often miss the true size of an effect."
-            )
+        warnings += penalty_warnings(
+            converged[0][0], weights.draws.kind != "fold" and len(weights) > 1, exposures, events
+        )
         return Fitted(
             baseline.hazards(LinearScore(torch.as_tensor(found, device=sample.device))),
             torch.as_tensor(np.concatenate(converged), device=sample.device),
@@ -156,11 +155,8 @@ class ElasticNetCox(Model):
         if self.lambdas:
             lambdas = np.tile(sorted(self.lambdas, reverse=True), (len(alphas), 1))
         else:
-            # As in glmnet, a path starts where the first exposure enters, and ridge's at that of alpha 0.001.
             slopes = null.likelihood.gradient(null.state(start[:, exposures:])) @ x[:, :exposures]
-            largest = max(float(slopes.abs().max()) / size, 1e-10) * (1 + 1e-7) / alphas.clip(min=1e-3)
-            lowest = 1e-4 if len(sample.first_rows) > x.shape[1] else 1e-2
-            lambdas = largest[:, None] * np.geomspace(1, lowest, self.path_length)
+            lambdas = falling_lambdas(slopes / size, alphas, self.path_length, len(sample.first_rows) <= x.shape[1])
         folds = with_folds(sample, weight, self.folds, seed) if self._settings > 1 else weight[None]
         paths = net.paths(folds, alphas, lambdas, host(start[0]), cut=not self.lambdas)
         tuning = Tuning.of(paths.held_out, sample, folds, self.rule) if len(folds) > 1 else None
@@ -168,33 +164,18 @@ class ElasticNetCox(Model):
 
     def _tables(self, sample: Sample, search: _Search, found: np.ndarray) -> dict[str, pd.DataFrame]:
         encoding, (family, step) = sample.encoding, search.choice
-        exposures, terms = encoding.exposure_width, np.array(encoding.terms, dtype=object)
-        estimate, replicates = found[0], found[1:] if len(found) > 2 else np.full_like(found[:1], np.nan)
-        se = np.where(host(search.diverging), np.inf, np.sqrt(np.square(replicates - estimate).mean(0)))
-        coefficients = {
-            "term": terms,
-            "estimate": estimate / encoding.scales + 0.0,
-            "se": se / encoding.scales,
-            "selected_share": np.abs(np.sign(replicates)).mean(0),
-        }
         rough = search.paths.coefficients[family]
         alphas, lambdas = np.full(len(rough), self.alpha[family]), search.lambdas[family, : len(rough)]
         tolerance = PATH_TOLERANCE if self.lambdas or search.net.columns.few else SEARCH_TOLERANCE
         path = search.net.solve(sample.weight.expand(len(rough), -1), alphas, lambdas, rough, tolerance)[0]
-        shown = np.sort(np.lexsort(-np.abs([path.sum(0), path[step]])[:, :exposures])[:MOST_PATH_TERMS])
-        lines = {
-            "alpha": self.alpha[family],
-            "lambda": lambdas.repeat(len(shown)),
-            "term": np.tile(terms[shown], len(path)),
-            "estimate": (path / search.spread / encoding.scales)[:, shown].ravel() + 0.0,
-            "standardised": path[:, shown].ravel() + 0.0,
-            "chosen": (np.arange(len(path)) == step).repeat(len(shown)),
+        tables = {
+            "coefficients": selection_table(encoding, found, search.diverging),
+            "path": path_table(encoding, path, search.spread, self.alpha[family], lambdas, step),
         }
-        tables = {"coefficients": pd.DataFrame(coefficients), "path": pd.DataFrame(lines)}
         if search.tuning:
             selected = np.zeros(search.lambdas.shape, dtype=np.int64)
             for line, each in zip(selected, search.paths.coefficients, strict=True):
-                line[: len(each)] = np.count_nonzero(each[:, :exposures], axis=1)
+                line[: len(each)] = np.count_nonzero(each[:, : encoding.exposure_width], axis=1)
             grid = {"alpha": np.array(self.alpha).repeat(len(selected.T)), "lambda": search.lambdas.ravel()}
             table = pd.DataFrame(grid | {"selected": selected.ravel()} | search.tuning.columns())
             tables["tuning"] = table[table["deviance"].notna()].reset_index(drop=True)

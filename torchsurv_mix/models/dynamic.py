@@ -12,7 +12,7 @@ from torch import Tensor
 from ..data.bins import bin_edges
 from ..data.cohort import Cohort
 from ..data.draws import WeightMatrix
-from ..data.outcome import TIE_TOLERANCE
+from ..data.periods import censored_at
 from ..data.sample import Sample
 from ..errors import InputError, listing
 from ..layers.dynamic import MOST_BINS, DynamicHazards, path_terms, refuse_too_large
@@ -64,12 +64,10 @@ class Dynamic(Model):
         """Censored at `max_time`."""
         if self.max_time is None:
             return cohort
-        end, later = self.max_time, cohort.complete & (cohort.entry >= self.max_time)
-        event = np.where(cohort.exit > end * (1 + TIE_TOLERANCE), cohort.event.clip(max=0), cohort.event)
-        if (cohort.event[cohort.complete] > 0).any() and not (event[cohort.complete & ~later] > 0).any():
-            raise InputError(f"No event comes by max_time={end:g}. Check its units.")
-        left_out = cohort.left_out | ({(cohort.roles.time, "starts after max_time"): later} if later.any() else {})
-        return replace(cohort, exit=cohort.exit.clip(max=end), event=event, left_out=left_out)
+        censored = censored_at(cohort, self.max_time, "max_time")
+        if (cohort.event[cohort.complete] > 0).any() and not (censored.event[censored.complete] > 0).any():
+            raise InputError(f"No event comes by max_time={self.max_time:g}. Check its units.")
+        return censored
 
     @property
     def coding(self) -> str:

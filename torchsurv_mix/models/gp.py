@@ -16,6 +16,7 @@ from ..likelihoods.piecewise import PiecewiseLikelihood
 from ..likelihoods.risk_sets import RiskSets
 from ..options import Number, Whole, option
 from ..solvers.linear_piecewise import COVARIATE_PRECISION, LinearPiecewise, largest_design_effect, linear_fit
+from ..solvers.sandwich import replicate_noise
 from .common.base import Fitted, Model, bins_option, time_degree_option
 from .common.linear_terms import check_identified
 
@@ -117,7 +118,7 @@ def _errors(
         errors = errors @ torch.linalg.cholesky(covariance).T
     else:
         errors = (
-            errors * (objective.precision / temper).sqrt() + objective.replicate_noise(mean, weights)
+            errors * (objective.precision / temper).sqrt() + replicate_noise(objective.score_residuals(mean), weights)
         ) @ covariance
     return errors - errors.mean(0)
 

@@ -201,11 +201,6 @@ class LinearPiecewise:
         residuals = (self.observed - self._expected(parameters)[1]).sum(0, keepdim=True)
         return float(gradient_covariance(residuals, self.sample) / self.observed.sum())
 
-    def replicate_noise(self, parameters: Tensor, weights: WeightMatrix) -> Tensor:
-        """[draws, parameters]: the sampling error of the likelihood's gradient, from the design's replicates."""
-        shares, size = self.score_residuals(parameters), chunk_size(len(self.sample), self.sample.device, cpu_scale=64)
-        return torch.cat([(weights[draws] / self.weights - 1) @ shares.T for draws in chunks(len(weights), size)])
-
     def baseline_draws(self, parameters: Tensor, weights: WeightMatrix, temper: float = 1.0) -> Tensor:
         """[draws, strata, bins]: smooth log baseline rates, given each draw's parameters.
 

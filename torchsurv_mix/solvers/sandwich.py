@@ -3,8 +3,10 @@
 import torch
 from torch import Tensor
 
+from ..data.draws import WeightMatrix
 from ..data.sample import Sample
 from ..likelihoods.risk_sets import sum_by, take
+from ..runtime import chunk_size, chunks
 
 
 def gradient_covariance(residuals: Tensor, sample: Sample) -> Tensor:
@@ -20,3 +22,10 @@ def gradient_covariance(residuals: Tensor, sample: Sample) -> Tensor:
         totals = totals - take(sum_by(totals, stratum, len(sizes)) / sizes, stratum)
         totals = totals * (sizes.double() / (sizes - 1)).sqrt()[stratum]
     return totals @ totals.mT
+
+
+def replicate_noise(residuals: Tensor, weights: WeightMatrix) -> Tensor:
+    """[draws, parameters]: how each draw's weights move the sum of `residuals` [parameters, rows]."""
+    sample = weights.sample
+    pieces = chunks(len(weights), chunk_size(len(sample), sample.device, cpu_scale=32))
+    return torch.cat([(weights[draws] / sample.weight - 1) @ residuals.T for draws in pieces])

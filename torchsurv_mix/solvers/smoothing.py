@@ -10,8 +10,10 @@ import torch
 from torch import Tensor
 
 from ..data.draws import normal, uniform_bits
+from ..data.sample import Sample
 from ..runtime import chunk_size, chunks
-from .newton import Objective, Solution, invert, maximise
+from .newton import Objective, Solution, invert, maximise, symmetric_root
+from .sandwich import gradient_covariance
 
 ROUNDS = 50
 REML_STEPS = 30
@@ -167,6 +169,24 @@ class Smoothed:
     def degrees_of_freedom(self) -> Tensor:
         """[draws, coefficients]: each one's effective share of a parameter."""
         return 1 - self.covariance.diagonal(0, -2, -1) * self.precision
+
+    def design_effect(self, residuals: Tensor, sample: Sample) -> Tensor:
+        """[draws]: the mean one, and at least one, from the rows' shares of the gradient.
+
+        Weighted or clustered rows hold less information than their likelihood claims, and REML would undersmooth.
+        """
+        noise = gradient_covariance(residuals, sample)
+        return ((self.covariance * noise).sum((1, 2)) / self.degrees_of_freedom.sum(1)).clamp(min=1)
+
+    def robust_covariance(self, residuals: Tensor, sample: Sample) -> Tensor:
+        """The first draw's, with the design's variance of the gradient in place of the information."""
+        middle = gradient_covariance(residuals, sample) + self.precision[0].diag()
+        return self.covariance[0] @ middle @ self.covariance[0]
+
+    def model_noise(self, count: int, seed: int) -> Tensor:
+        """[count, coefficients]: normal errors of the first draw's gradient, in a simple sample."""
+        root = symmetric_root(self.quadratic.information[0])
+        return normal(seed, 0, (count, len(root)), root.device) @ root
 
 
 def smooth(objective: Objective, penalties: Tensor, start: Tensor) -> Smoothed:

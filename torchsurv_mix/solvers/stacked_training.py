@@ -8,6 +8,8 @@ import pytorch_lightning as pl
 import torch
 from torch import Tensor, nn
 
+from .trainer import train
+
 # Gives a minibatch's log likelihood: that of the training rows, which is summed, and each draw's of its stopping rows.
 Minibatch = Callable[[], tuple[Tensor, Tensor]]
 # A bag gains from training after its members start to overfit. Stopping each at its very best leaves the
@@ -116,3 +118,18 @@ class StackedTraining(pl.LightningModule):
         for best, current in zip(self.best, self.stack.buffers(), strict=True):
             current.requires_grad_(False).copy_(best)
             current.grad = None
+
+
+def train_stack(
+    trained: nn.Module,
+    minibatches: Sequence[Minibatch],
+    penalty: Callable[[], Tensor],
+    schedule: Schedule,
+    device: torch.device,
+    takes_precision: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """Returns each draw's best epoch, and whether it is finite."""
+    module = StackedTraining(trained, minibatches, penalty, schedule)
+    module.takes_precision = takes_precision
+    train(module, schedule.epochs * len(minibatches), device, "Training networks")
+    return module.best_epoch, module.epoch_score.isfinite() & module.best_score.isfinite()

@@ -9,10 +9,10 @@ from ...data.draws import WeightMatrix, normal
 from ...errors import InputError
 from ...layers.splines import BasisScore
 from ...likelihoods.case_base import CaseBaseLikelihood
-from ...runtime import chunk_size, chunks
+from ...runtime import chunks
 from ...solvers.linear_case_base import LinearCaseBase
 from ...solvers.newton import invert, maximise, symmetric_root
-from ...solvers.sandwich import gradient_covariance
+from ...solvers.sandwich import replicate_noise
 from ...solvers.smoothing import Quadratic, Smoothed, draw_coefficients, smooth
 from .base import Fitted, joined
 from .case_base_terms import CaseBaseTerms
@@ -44,14 +44,12 @@ def fit_linear(terms: CaseBaseTerms, smooths: SmoothTerms, weights: WeightMatrix
     covariance, residuals = full.covariance[0], None
     if not sample.design.simple:
         residuals = objective.score_residuals(full.solution.parameters, len(sample))
-        # Weighted or clustered rows hold less information than their likelihood claims, and REML would undersmooth.
-        effect = float((covariance * gradient_covariance(residuals, sample)).sum() / full.degrees_of_freedom.sum())
+        effect = float(full.design_effect(residuals, sample))
         if len(penalties) and effect > 1:
             objective = objective_under(effect)
             full = _maximised(objective, penalties, full.solution.parameters)
             residuals = objective.score_residuals(full.solution.parameters, len(sample))
-        noise = gradient_covariance(residuals, sample) + full.precision[0].diag()
-        covariance = full.covariance[0] @ noise @ full.covariance[0]
+        covariance = full.robust_covariance(residuals, sample)
 
     # A stratum without events leaves its whole baseline undetermined, although only the intercept runs off.
     full.solution.unsettled |= full.covariance.diagonal(0, -2, -1) > LARGEST_VARIANCE
@@ -101,8 +99,7 @@ def _draws(full: Smoothed, residuals: Tensor | None, weights: WeightMatrix) -> T
         ranks = normal(seed, 0, (weights.draws.count, len(root)), sample.device).argsort(0).double()
         noise = torch.special.ndtri((ranks + 1) / (len(ranks) + 1)) @ root
     else:
-        pieces = chunks(len(weights), chunk_size(len(sample), sample.device, cpu_scale=16), 1)
-        noise = torch.cat([(weights[draws] / sample.weight - 1) @ residuals.T for draws in pieces])
+        noise = replicate_noise(residuals, weights)[1:]
     if len(full.quadratic.penalties):
         return draw_coefficients(full, noise, seed)
     held = information + DIVERGING_RIDGE * full.solution.unsettled[0].double().diag()

@@ -1,7 +1,5 @@
 """Elastic-net case-base regression for one cause, with lambda chosen by cross-validation."""
 
-from math import sqrt
-
 import numpy as np
 import pandas as pd
 import torch
@@ -12,9 +10,16 @@ from ...runtime import chunk_size, chunks, progress
 from ...solvers.elastic_net import SEARCH_TOLERANCE, Columns, host
 from ...solvers.linear_case_base import CaseBaseNet, LinearCaseBase
 from ...solvers.newton import maximise
-from ..coxnet import EVENTS_PER_EXPOSURE, EXACT_TOLERANCE, MOST_PATH_TERMS
 from .base import Fitted
 from .case_base_terms import CaseBaseTerms
+from .penalty_paths import (
+    EXACT_TOLERANCE,
+    falling_lambdas,
+    path_table,
+    penalty_warnings,
+    selection_table,
+    undersmoothing,
+)
 from .smooth_terms import subject_weights
 from .tuning import Tuning, with_folds
 
@@ -39,8 +44,9 @@ def fit_elastic_net(
         lambdas = np.array(sorted(asked, reverse=True))
     else:
         slopes = null.likelihood.gradient(null.state(solution.parameters)) @ net.columns.x[:, :exposures]
-        largest = max(float(slopes.abs().max()) / net.size, 1e-10) * (1 + 1e-7) / max(alpha, 1e-3)
-        lambdas = largest * np.geomspace(1, 1e-4 if terms.moments.cases > exposures else 1e-2, PATH_LENGTH)
+        lambdas = falling_lambdas(slopes / net.size, np.array([alpha]), PATH_LENGTH, terms.moments.cases <= exposures)[
+            0
+        ]
     parts = with_folds(sample, sample.weight, folds, seed) if len(lambdas) > 1 else weight
     paths = net.paths(parts, np.array([alpha]), lambdas[None], host(start[0]), cut=not asked)
     tuning = Tuning.of(paths.held_out, sample, parts, rule) if len(parts) > 1 else None
@@ -48,8 +54,7 @@ def fit_elastic_net(
 
     solved = [net.solve(weight, np.array([alpha]), lambdas[[chosen]], path[[chosen]], EXACT_TOLERANCE)]
     steps = tuning.redraw(len(weights), seed)[1] if tuning else np.zeros(len(weights), dtype=np.int64)
-    # Shrinkage would pull intervals off the truth, so replicates shed as much of it as the events allow.
-    eased = lambdas * min(1.0, sqrt(exposures / terms.moments.cases))
+    eased = lambdas * undersmoothing(exposures, terms.moments.cases)
     size = chunk_size(max(len(sample), len(terms.moments)), sample.device, cpu_scale=8)
     for draws in progress(chunks(len(weights), size, start=1), "Fitting replicates"):
         step = steps[draws]
@@ -59,19 +64,10 @@ def fit_elastic_net(
 
     unsettled = torch.nn.functional.pad(solution.unsettled[0], (exposures, 0))
     warnings = terms.divergence_warnings(unsettled)
-    if not converged[0]:
-        warnings.append("The fit did not converge at the chosen penalty. Try larger 'lambdas'.")
-    if len(weights) > 1 and terms.moments.cases < EVENTS_PER_EXPOSURE * exposures:
-        warnings.append("With so few events for the exposures, intervals often miss the true size of an effect.")
-    per_unit = found[:, : len(encoding.terms)] / encoding.scales + 0.0
-    replicates = per_unit[1:] if len(found) > 2 else np.full_like(per_unit[:1], np.nan)
-    se = np.where(host(unsettled[: len(encoding.terms)]), np.inf, np.sqrt(np.square(replicates - per_unit[0]).mean(0)))
-    shares = np.abs(np.sign(replicates)).mean(0)
+    warnings += penalty_warnings(converged[0], len(weights) > 1, exposures, terms.moments.cases)
     tables = {
-        "coefficients": pd.DataFrame(
-            {"term": encoding.terms, "estimate": per_unit[0], "se": se, "selected_share": shares}
-        ),
-        "path": _path_table(terms, path[:, :exposures], host(spread), lambdas, chosen).assign(alpha=alpha),
+        "coefficients": selection_table(encoding, found, unsettled),
+        "path": path_table(encoding, path, host(spread), alpha, lambdas, chosen),
     }
     if tuning:
         grid = pd.DataFrame({"alpha": alpha, "lambda": lambdas} | tuning.columns())[: len(path)]
@@ -83,18 +79,3 @@ def fit_elastic_net(
         {"lambda": float(lambdas[chosen]), "selected": int(np.count_nonzero(found[0, :exposures]))},
         tables,
     )
-
-
-def _path_table(
-    terms: CaseBaseTerms, path: np.ndarray, spread: np.ndarray, lambdas: np.ndarray, chosen: int
-) -> pd.DataFrame:
-    encoding = terms.sample.encoding
-    shown = np.sort(np.lexsort(-np.abs([path.sum(0), path[chosen]]))[:MOST_PATH_TERMS])
-    lines = {
-        "lambda": lambdas[: len(path)].repeat(len(shown)),
-        "term": np.tile(np.array(encoding.terms, dtype=object)[shown], len(path)),
-        "estimate": (path[:, shown] / spread[shown] / encoding.scales[shown]).ravel() + 0.0,
-        "standardised": path[:, shown].ravel() + 0.0,
-        "chosen": (np.arange(len(path)) == chosen).repeat(len(shown)),
-    }
-    return pd.DataFrame(lines)

@@ -216,15 +216,14 @@ class LagNetworkOptions(Options):
         self, trained: Trained, batches: list[Cells], training: Tensor, stopping: Tensor, edges: Tensor, events: float
     ) -> tuple[Tensor, Tensor]:
         """Each draw's best epoch, and whether it is finite."""
-        from ...solvers.stacked_training import Schedule, StackedTraining
-        from ...solvers.trainer import train
+        from ...solvers.stacked_training import Schedule, train_stack
 
         likelihood = _cox if self.likelihood == "cox" else partial(_discrete, edges)
         minibatches = [likelihood(trained, cells, training, stopping) for cells in batches]
         schedule = Schedule(self.epochs, self.patience, self.learning_rate)
-        module = StackedTraining(trained, minibatches, partial(trained.penalty, self.penalty, events**0.5), schedule)
-        train(module, self.epochs * len(minibatches), edges.device, "Training networks")
-        return module.best_epoch, module.epoch_score.isfinite() & module.best_score.isfinite()
+        return train_stack(
+            trained, minibatches, partial(trained.penalty, self.penalty, events**0.5), schedule, edges.device
+        )
 
 
 def _joined(chunked: list[Stack]) -> Stack:

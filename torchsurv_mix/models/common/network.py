@@ -132,15 +132,10 @@ class NetworkModel(Model):
         minibatches: Sequence["Minibatch"],
     ) -> tuple[Tensor, Tensor]:
         """As `train`, for any stack and its penalty."""
-        from ...solvers.stacked_training import Schedule, StackedTraining
-        from ...solvers.trainer import train
+        from ...solvers.stacked_training import Schedule, train_stack
 
-        module = StackedTraining(
-            trained, minibatches, penalty, Schedule(self.epochs, self.patience, self.learning_rate)
-        )
-        module.takes_precision = "precision" in self.trainer_settings
-        train(module, self.epochs * len(minibatches), device, "Training networks")
-        return module.best_epoch, module.epoch_score.isfinite() & module.best_score.isfinite()
+        schedule = Schedule(self.epochs, self.patience, self.learning_rate)
+        return train_stack(trained, minibatches, penalty, schedule, device, "precision" in self.trainer_settings)
 
 
 def _penalty(network: StackedMLP, anchors: Tensor, strength: float) -> Tensor:

@@ -8,16 +8,15 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ...data.draws import WeightMatrix, normal
+from ...data.draws import WeightMatrix
 from ...data.periods import AtRisk
 from ...data.sample import Sample
 from ...errors import InputError, listing
 from ...likelihoods.cox import TINY
-from ...runtime import chunk_size, chunks
 from ...solvers.frailty import FrailtyPoisson, smooth_with_frailty
-from ...solvers.newton import refuse_collinear, symmetric_root
+from ...solvers.newton import refuse_collinear
 from ...solvers.period_poisson import PeriodPoisson
-from ...solvers.sandwich import gradient_covariance
+from ...solvers.sandwich import replicate_noise
 from ...solvers.smoothing import Smoothed, draw_coefficients, smooth
 from .base import Fitted
 from .linear_terms import coefficient_table, divergence_warnings
@@ -55,24 +54,19 @@ class PeriodFit:
         full = smoothed(start)
         if sample.design.simple or (random_effect and not (sample.design.weighted or sample.design.survey)):
             return cls(design, objective, full, None)
-        # Weighted or clustered rows hold less information than their likelihood claims, and REML would undersmooth.
-        noise = gradient_covariance(objective.score_residuals(full.solution.parameters), sample)
-        objective.temper = 1 / max(float((full.covariance[0] * noise).sum() / full.degrees_of_freedom.sum()), 1.0)
+        objective.temper = 1 / float(full.design_effect(objective.score_residuals(full.solution.parameters), sample))
         full = smoothed(full.solution.parameters)
         return cls(design, objective, full, objective.score_residuals(full.solution.parameters).mul_(objective.temper))
 
     def parameters(self, weights: WeightMatrix) -> Tensor:
         """[draws, parameters]: the estimate where it comes first, and draws from the posterior."""
-        mode, sample, draws = self.full.solution.parameters, weights.sample, weights.draws
+        mode, draws = self.full.solution.parameters, weights.draws
         if not draws.count:
             return mode
         if self.shares is None:
-            root = symmetric_root(self.full.quadratic.information[0])
-            noise = normal(draws.seed, 0, (draws.count, len(root)), mode.device) @ root
+            noise = self.full.model_noise(draws.count, draws.seed)
         else:
-            per_weight = (self.shares / sample.weight.clamp(min=TINY)).T
-            pieces = chunks(len(weights), chunk_size(len(sample), sample.device, cpu_scale=32), draws.first)
-            noise = torch.cat([(weights[some] - sample.weight) @ per_weight for some in pieces])
+            noise = replicate_noise(self.shares, weights)[draws.first :]
         return torch.cat([mode[: draws.first], draw_coefficients(self.full, noise, draws.seed)])
 
     def fitted(self, weights: WeightMatrix, at_risk: AtRisk) -> Fitted:
@@ -81,10 +75,9 @@ class PeriodFit:
         linear, own = design.linear_terms(weights.sample.encoding)
         tables = {"smooths": self._smooths(own)}
         if own:
-            covariance = full.covariance[0]
-            if self.shares is not None:
-                noise = gradient_covariance(self.shares, weights.sample)
-                covariance = covariance @ (noise + full.precision[0].diag()) @ covariance
+            covariance = (
+                full.covariance[0] if self.shares is None else full.robust_covariance(self.shares, weights.sample)
+            )
             tables["coefficients"] = coefficient_table(linear, mode[0, own], covariance[own][:, own], unsettled[own])
         warnings = divergence_warnings(linear, unsettled[own])
         if loose := [name for name in dict.fromkeys(compress(design.names, unsettled)) if name not in linear.terms]:
