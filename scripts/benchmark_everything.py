@@ -14,7 +14,7 @@ import warnings
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 
-from timing import R_TIMER, seconds
+from timing import seconds
 
 import numpy as np
 import pandas as pd
@@ -67,7 +67,10 @@ def measure(model: str, path: Path, like_peer: bool) -> None:
 
     def step(name: str, work: object, again: bool = False) -> None:
         taken = seconds(work, 1, warm=False)
-        taken = seconds(work, 3, warm=False) if again and taken < 1 else taken
+        if again and taken < 1:
+            # Under a limit the CPU clock moves in ticks of milliseconds, so short work is timed in bulk.
+            count = max(3, round(1 / max(taken, 0.01)))
+            taken = seconds(lambda: [work() for _ in range(count)], 1, warm=False) / count
         print(json.dumps({name: taken}), flush=True)
 
     # Libraries and compiled kernels load on first use.
@@ -118,7 +121,7 @@ def peer_seconds(model: str, path: Path, limit: int, rscripts: list[str]) -> flo
     peer = PEERS[model]
     python = [sys.executable, Path(__file__).with_name("peers.py"), peer.work, path]
     for command in [python] if peer.package == "pycox" else [[rscript, "-", path] for rscript in rscripts]:
-        output, taken, _, well = limited(command, limit, f"{R_TIMER}\nargs <- commandArgs(TRUE)\n{peer.r_code()}\n")
+        output, taken, _, well = limited(command, limit, f"args <- commandArgs(TRUE)\n{peer.r_code()}\n")
         if well:
             return float(output.rpartition("seconds ")[2].split()[0]) * peer.repeats
         if taken > 0.95 * limit:

@@ -38,8 +38,12 @@ class Peer:
 
     def r_code(self) -> str:
         timed = f"work <- function() {{ {self.work} }}\nonce <- sum(system.time(work())[1:2])\n"
-        # A short run is mostly the loading of the package's code, so it is timed again.
-        again = "if (once < 3) seconds(work) else cat('seconds', once)"
+        # A short run is mostly the loading of the package's code, so it is timed again, in bulk.
+        again = """if (once < 3) {
+  count <- max(3, round(1 / max(sum(system.time(work())[1:2]), 0.01)))
+  once <- sum(system.time(for (turn in 1:count) work())[1:2]) / count
+}
+cat('seconds', once)"""
         return f"{READ}suppressMessages(library({self.package}))\n{timed}{again}"
 
 
