@@ -55,12 +55,34 @@ def test_a_rule_narrows_the_window_and_cannot_reach_the_future(rule):
     assert_allclose(table.iloc[-1], [5, 2, np.nan, 2, 1])
 
 
-def test_measurements_within_a_step_are_weighted_by_the_time_that_they_stand_for():
+def test_a_dose_is_the_mean_of_the_value_that_stood_over_its_step():
     dense = pd.DataFrame({"id": "p", "day": [0, 0.2, 0.5, 0.9, 2.5], "dose": [1, 10, 20, 40, 3.0], "drug": "yes"})
     sample = Sample.from_cohort(cohort_with(pd.concat([dense, LONG[3:]])), CPU)
     dose = sample.encoding.predictors[0]
     means = sample.history[sample.source == 0].at(torch.arange(4.0).double(), 1.0)[0, :, 0]
-    assert_allclose(means * dose.scale + dose.centre[0], [1, 0.2 * 10 + 0.3 * 20 + 0.5 * 40, 40, 3])
+    assert_allclose(means * dose.scale + dose.centre[0], [1, 0.2 + 0.3 * 10 + 0.4 * 20 + 0.1 * 40, 40, 21.5])
+
+
+@pytest.mark.parametrize("offset", [0, 0.37])
+def test_a_course_of_a_drug_counts_for_its_length_wherever_it_falls(offset):
+    starts = np.arange(30, 70) * (1 + offset * np.pi)
+    frame = pd.DataFrame({"id": range(40), "time": 500.0, "event": 1})
+    days = np.column_stack([0 * starts, starts, starts + 7]).ravel()
+    history = pd.DataFrame({"id": frame.id.repeat(3), "day": days, "dose": np.tile([0, 1.0, 0], 40)})
+    table = tsm.piecewise_table(cohort_with(history, frame, covariates=[]), max_lag=100, step=19)
+    assert_allclose(table.groupby("row")["dose[lag 0]"].sum() * 19, 7)
+
+
+def test_an_empty_cell_is_no_measurement():
+    simulation = tsm.simulate("wce", subjects=300, periods=20, max_lag=2)
+    history = simulation.history.assign(x1=lambda own: (own.x1 + 3 * (own.day == 2)).mask(own.day > 2))
+    found = []
+    for table in (history, history.dropna()):
+        with pytest.warns(tsm.FitWarning, match="long after the subject's last measurement of 'x1'"):
+            fit = tsm.fit(cohort_with(table, simulation.frame, exposures=["x1"], covariates=[]), "pam", draws=0)
+        found.append(fit.hazard_ratio().loc[1, ["low", "high"]].tolist())
+    followed = history[history.day < simulation.frame.time.to_numpy()[history.id]]
+    assert_allclose(found, [followed.x1.quantile([0.25, 0.75])] * 2)
 
 
 def test_listed_cuts_end_follow_up_only_if_they_begin_with_it():

@@ -203,3 +203,68 @@ def pinned_answers(fit):
     history = pd.DataFrame({"id": 1, "day": [-2, 1, 4.5], "x1": [0.5, -1, 2], "x2": [1, np.nan, 0]})
     predicted = fit.predict_survival(pd.DataFrame({"id": [1], "confounder": [0.3]}), [3, 9], history=history)
     return pd.concat([predicted, fit.lag_response()])[LIMITS]
+
+
+def test_follow_up_before_anyone_is_measured_is_not_immortal():
+    rng = np.random.default_rng(0)
+    onset = rng.exponential(1 / 0.03, 3000)
+    frame = pd.DataFrame({"id": range(3000), "time": onset.clip(max=30), "event": onset < 30})
+    history = frame.merge(pd.DataFrame({"day": range(10, 30)}), how="cross").query("day < time")[["id", "day"]]
+    cohort = cohort_with(frame, history.assign(x1=rng.normal(size=len(history))), exposures=["x1"], covariates=[])
+    for fit in (quick(cohort, "wce"), tsm.fit(cohort, "pam", draws=0)):
+        line = fit.predict_survival(pd.DataFrame({"x1": [0]}), 20).iloc[0]
+        assert (line.start, line.estimate) == (10, pytest.approx(np.exp(-0.3), abs=0.03))
+
+
+def test_a_column_that_starts_late_is_not_filled_in_from_after_exit():
+    history = SMALL.history.assign(x2=SMALL.history.x2.mask(SMALL.history.day < 4))
+    spoilt = history.assign(x2=history.x2 + 3 * (SMALL.frame.time.to_numpy()[history.id] <= 4))
+    assert_allclose(*(quick(cohort_with(history=each), "wce").lag_response()[LIMITS] for each in (history, spoilt)))
+
+
+def test_subjects_who_differ_only_in_their_histories_may_come_in_any_order():
+    frame = SMALL.frame.assign(time=np.ceil(SMALL.frame.time), weight=1 + SMALL.frame.id % 2)
+    history = SMALL.history.assign(x1=1.0 * (SMALL.history.x1 > 0) * (SMALL.history.day > 0))
+    roles = {"exposures": ["x1"], "covariates": [], "weights": "weight"}
+    fits = (quick(cohort_with(frame[::way], history[::way], **roles), "wce") for way in (1, -1))
+    assert_allclose(*(fit.hazard_ratio()[LIMITS] for fit in fits))
+
+
+def test_a_causes_lag_curve_does_not_depend_on_its_place_among_the_causes():
+    frame = SMALL.frame.assign(event=SMALL.frame.event * (1 + (SMALL.frame.time > 4)))
+    fits = (quick(cohort_with(frame, causes=order), "wce", bins=5, draws=0) for order in ([1, 2], [2, 1]))
+    assert_allclose(*(fit.lag_response(cause=2, time=9).estimate for fit in fits), atol=1e-9)
+
+
+@pytest.mark.parametrize("step", [None, 0.5, 2])
+@pytest.mark.parametrize("jitter", [0, 0.4])
+def test_partial_effects_add_up_to_that_of_a_sustained_dose_on_any_grid(step, jitter):
+    history = SMALL.history.assign(day=SMALL.history.day - jitter * np.sin(SMALL.history.id) ** 2)
+    fit = quick(cohort_with(history=history), "wce", step=step, draws=0)
+    effects = fit.lag_response("x1", 1, 0, time=9).estimate * fit.statistics["step"]
+    weights = fit.analysis.hazards.lag
+    curve = (weights.bases[0].lag @ weights.weights[0].coefficients[0, 0]).numpy()
+    assert_allclose(effects / effects.sum(), curve / curve.sum(), atol=1e-6)
+    sustained = fit.hazard_ratio("x1", low={"x1": 0}, high={"x1": 1}, time=9).estimate[0]
+    assert effects.sum() == pytest.approx(np.log(sustained))
+
+
+def test_a_window_too_short_for_the_periods_allowed_is_refused():
+    frame = SMALL.frame.assign(time=300 * SMALL.frame.time)
+    with pytest.raises(tsm.InputError, match="'max_lag' is 3, too short for steps of 4"):
+        quick(cohort_with(frame), max_lag=3)
+
+
+def test_default_periods_follow_yearly_visits_on_the_age_scale_and_long_ones_warn():
+    rng = np.random.default_rng(0)
+    entry, x = rng.uniform(40, 70, 1500), rng.normal(size=(1500, 6))
+    waits = rng.exponential(size=x.shape) / (0.1 * np.exp(0.5 * x))
+    days, seen = entry[:, None] + np.arange(6), (waits < 1).cumsum(1) - (waits < 1) == 0
+    visits = pd.DataFrame({"id": seen.nonzero()[0], "day": days[seen], "x1": x[seen], "event": waits[seen] < 1})
+    visits["time"] = visits.day + waits[seen].clip(max=1)
+    frame = visits.groupby("id").agg(entry=("day", "min"), time=("time", "max"), event=("event", "max")).reset_index()
+    cohort = cohort_with(frame, visits[["id", "day", "x1"]], exposures=["x1"], covariates=[], entry="entry")
+    fine, coarse = (tsm.fit(cohort, "pam", 0, smooth=[], bins=bins) for bins in (None, 40))
+    exact = tsm.fit(tsm.Cohort.from_frame(visits, "time", "event", ["x1"], id="id", entry="day"), "cox", 0)
+    assert fine.coefficients().estimate[0] == pytest.approx(exact.coefficients().estimate[0], rel=0.06)
+    assert [any("understated" in text for text in fit.warnings) for fit in (fine, coarse)] == [False, True]

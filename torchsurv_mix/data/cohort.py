@@ -95,7 +95,7 @@ class Cohort:
             return joined_cohorts([cls.from_frame(t, time, event, exposures, history, **keywords) for t in tables])
         frame, measured = columns.as_pandas(frame, roles.columns), None
         if history is not None:
-            from .history import join_history
+            from .history import join_history, once_measured
 
             frame, measured = join_history(frame, columns.named_table("history", history), roles)
         elif roles.history_time:
@@ -141,7 +141,7 @@ class Cohort:
                     _refuse_change_within_subject(used[name], groups, subject)
         left_out |= measured.left_out if measured else {}
         left_out = {reason: mask for reason, mask in left_out.items() if mask.any()}
-        return cls(
+        cohort = cls(
             roles,
             entry,
             exit_,
@@ -159,6 +159,7 @@ class Cohort:
             limits,
             dated,
         )
+        return once_measured(cohort) if measured else cohort
 
     def __len__(self) -> int:
         return len(self.exit)

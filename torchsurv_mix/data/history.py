@@ -1,7 +1,7 @@
 """A long table of measurements, checked and matched to the table of subjects."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,9 +9,10 @@ import pandas as pd
 
 from ..errors import InputError, listing
 from . import columns
-from .encoding import modelled_numbers
+from .encoding import Encoding, modelled_numbers
 
 if TYPE_CHECKING:
+    from .cohort import Cohort
     from .roles import Roles
 
 
@@ -21,7 +22,7 @@ class History:
 
     `values` is [measurements, names] on the modelled scale. An empty cell holds the subject's previous value or,
     failing that, its first. `known` is the time by which a subject has a value in every column, and is infinite if it
-    never has. `owner` is the subject of each row of the other table, or -1.
+    never has. `owner` is the subject of each row of the other table, or -1. `observed` marks the filled cells.
     """
 
     names: list[str]
@@ -33,6 +34,17 @@ class History:
     known: np.ndarray
     owner: np.ndarray
     left_out: dict[tuple[str, str], np.ndarray]
+    observed: np.ndarray
+
+    def fingerprints(self, rows: np.ndarray, exit_: np.ndarray, encoding: Encoding) -> np.ndarray:
+        """A number for each row that tells apart the histories before `exit_`, whatever their units and order."""
+        ends, total = np.full(len(self.known), -np.inf), np.zeros(len(self.times))
+        np.maximum.at(ends, self.owner[rows], exit_)
+        for index, name in enumerate(self.names):
+            predictor = encoding.predictors[encoding.positions[name]]
+            total += (self.values[:, index] - predictor.centre[0]) * ((index + 2) ** 0.5 / predictor.scale)
+        total *= np.cos(self.times * (7 / exit_.max())) * (self.times < ends.repeat(np.diff(self.bounds)))
+        return np.add.reduceat(total, self.bounds[:-1])[self.owner[rows]]
 
 
 def join_history(frame: pd.DataFrame, table: pd.DataFrame, roles: "Roles") -> tuple[pd.DataFrame, History]:
@@ -76,6 +88,27 @@ def join_history(frame: pd.DataFrame, table: pd.DataFrame, roles: "Roles") -> tu
     return pd.concat([frame, pd.DataFrame(added, index=frame.index)], axis=1), history
 
 
+def once_measured(cohort: "Cohort") -> "Cohort":
+    """Follow-up before the first history is complete counts only if no exposure acts then and no subject is lacking.
+
+    Otherwise it becomes late entry: those who lived to be measured would make it look safe.
+    """
+    history, complete = cohort.history, cohort.complete
+    if history is None or not complete.any():
+        return cohort
+    subjects = history.owner[complete]
+    begun = float(history.known[subjects].min())
+    early = cohort.entry < begun
+    lacking = (np.logical_or.reduce(list(history.left_out.values())) & early).any()
+    if not (early & complete).any() or not (lacking or history.times[history.bounds[subjects]].min() < begun):
+        return cohort
+    before = complete & (cohort.exit <= begun)
+    left_out = cohort.left_out | (
+        {(cohort.roles.time, "ends before any history is complete"): before} if before.any() else {}
+    )
+    return replace(cohort, entry=np.maximum(cohort.entry, np.minimum(cohort.exit, begun)), left_out=left_out)
+
+
 def read_history(
     table: pd.DataFrame,
     ids: pd.Series,
@@ -106,11 +139,13 @@ def read_history(
     subject, times = subject[order], times[order]
     bounds = np.searchsorted(subject, np.arange(len(labels) + 1))
     values, known, left_out = np.empty((len(times), len(names))), np.full(len(labels), -np.inf), {}
+    observed = np.empty(values.shape, dtype=bool)
     for index, name in enumerate(names):
-        values[:, index], first = _carried(read(columns.column(table, name))[order], subject, bounds)
+        own = read(columns.column(table, name))[order]
+        (values[:, index], first), observed[:, index] = _carried(own, subject, bounds), ~np.isnan(own)
         known = np.maximum(known, np.where(first < 0, np.inf, times[first]))
         left_out[name, "never measured"] = np.append(first < 0, True)[owner]
-    return History(list(names), levels, np.asarray(labels), bounds, times, values, known, owner, left_out)
+    return History(list(names), levels, np.asarray(labels), bounds, times, values, known, owner, left_out, observed)
 
 
 def _without_points(ids: Sequence[str]) -> pd.Index:

@@ -37,14 +37,15 @@ class Measurements:
     owner: Tensor
     features: list[int]
     coding: Tensor
+    observed: Tensor
     until: Tensor | None = None
 
     @classmethod
     def of(cls, history: "History", rows: np.ndarray, device: torch.device) -> "Measurements":
         """The histories of some rows, with no features until they are `encoded`."""
-        arrays = history.bounds, history.times, history.values, history.known, history.owner[rows]
-        bounds, times, values, known, owner = (torch.as_tensor(array, device=device) for array in arrays)
-        return cls(bounds, times, values, known, owner, [], values.new_zeros(4, 0))
+        arrays = history.bounds, history.times, history.values, history.known, history.owner[rows], history.observed
+        bounds, times, values, known, owner, observed = (torch.as_tensor(array, device=device) for array in arrays)
+        return cls(bounds, times, values, known, owner, [], values.new_zeros(4, 0), observed)
 
     @classmethod
     def of_features(cls, times: Tensor, values: Tensor, features: list[int], each: int) -> "Measurements":
@@ -52,7 +53,7 @@ class Measurements:
         bounds = torch.arange(0, len(times) + 1, each, device=times.device)
         coding = times.new_tensor([[column, 0, 0, 1] for column in range(len(features))]).T
         known = times.new_full((len(bounds) - 1,), -torch.inf)
-        return cls(bounds, times, values, known, bounds[:-1] // each, features, coding)
+        return cls(bounds, times, values, known, bounds[:-1] // each, features, coding, ~values.isnan())
 
     def encoded(self, history: "History", encoding: "Encoding") -> "Measurements":
         features, coding = [], []
@@ -89,11 +90,11 @@ class Measurements:
         known = self.known if self.until is None else self.known.masked_fill(self.known > self.until, torch.inf)
         return known[self.owner, None] <= just_after(times)
 
-    def at(self, times: Tensor, step: float = 0.0) -> Tensor:
+    def at(self, times: Tensor, step: float = 0.0, lead: float = 0.0) -> Tensor:
         """[profiles, times, measured features]: the latest measurement at each ascending time, or else the first.
 
-        Given a `step`, it is the mean over the step that ends there. Each measurement in it stands for the time since
-        the one before, and the last also for the rest.
+        Given a `step`, it is the mean of the latest measurement over the step that ends `lead` later, as far as that
+        is known at the time.
         """
         subjects, which = self.owner.unique_consecutive(return_inverse=True)
         first = self.bounds[subjects]
@@ -109,10 +110,11 @@ class Measurements:
         latest = starts.repeat_interleave(len(times) + 1).scatter_reduce_(0, cell, place, "amax")
         latest = latest.view(len(subjects), -1).cummax(1).values.flatten()
         result = values.index_select(0, latest)
-        if step and len(earlier := ((latest[cell] != place) & (slot < len(times))).nonzero()[:, 0]):
-            before = torch.where(earlier > starts[line[earlier]], when[earlier - 1], -torch.inf)
-            share = (when[earlier] - before.maximum(times[slot[earlier]] - step)).clamp_(min=0) / step
-            result.index_add_(0, cell[earlier], share[:, None] * (values[earlier] - result[cell[earlier]]))
+        if step > lead:
+            # Each change within a step gives the share of the step before it back to the value that it replaced.
+            changes = ((slot < len(times)) & (place > starts[line])).nonzero()[:, 0]
+            share = (when[changes] - times[slot[changes]] + (step - lead)).clamp_(min=0) / step
+            result.index_add_(0, cell[changes], share[:, None] * (values[changes - 1] - values[changes]))
         result = result.view(len(subjects), len(times) + 1, -1)[:, :-1]
         return result if len(subjects) == len(which) else result[which]
 
@@ -129,6 +131,20 @@ class Measurements:
     def standing(self, times: Tensor) -> Tensor:
         """The position of each profile's latest measurement at its own time, or else of its first."""
         return (self._end(times, inclusive=True) - 1).maximum(self.bounds[self.owner])
+
+    def sources(self, column: int) -> Tensor:
+        """For each position, that of the latest cell of a column that was not empty. It may be another subject's."""
+        return (torch.arange(len(self.times), device=self.times.device) * self.observed[:, column]).cummax(0).values
+
+    def gaps(self, places: Tensor, column: int | None = None) -> tuple[Tensor, Tensor]:
+        """Those of `places` that follow their subject's earlier measurement, in `column` or any, and by how long."""
+        earlier = places - 1
+        if column is not None:
+            earlier = self.sources(column)[earlier].masked_fill_(~self.observed[places, column], -1)
+        follows = (earlier >= self.bounds[torch.searchsorted(self.bounds, places, right=True) - 1]) & (earlier < places)
+        if column is not None:
+            follows &= self.observed[earlier, column]
+        return places[follows], (self.times[places] - self.times[earlier])[follows]
 
     def followed(self, entry: Tensor, exit_: Tensor) -> tuple[Tensor, Tensor]:
         """The row and the position of each measurement that can bear on these rows of follow-up."""

@@ -12,6 +12,7 @@ from torch import Tensor
 from ..errors import InputError, warn
 from .bins import LEAST_SHARE, MOST_BINS, bin_edges, exit_bin, recorded_late, time_in_bins
 from .cohort import Cohort
+from .history import once_measured
 from .measurements import just_after
 from .outcome import TIE_TOLERANCE
 from .sample import Sample
@@ -20,6 +21,8 @@ FINE_BINS = 48
 # Measurement times cut the periods while they are this few. Otherwise follow-up is cut into about USUAL_PERIODS.
 MOST_EXACT_PERIODS, USUAL_PERIODS = 400, 100
 STEPS_IN_WINDOW = 10
+# A latest value counts only from the next period on, so periods must be short beside the gaps between measurements.
+STEPS_IN_GAP = 20
 MOST_EXPOSURE_TIMES = 2000
 WIDEST_SHARE = 0.09
 # Tied events are spread by default once that takes this share off the time at risk, as when times are those of visits.
@@ -30,7 +33,12 @@ Bins = int | Sequence[float] | None
 Rule = Callable[[np.ndarray, np.ndarray], Any]
 
 
-def within_cuts(cohort: Cohort, bins: Bins) -> Cohort:
+def followed_part(cohort: Cohort, bins: Bins) -> Cohort:
+    """The follow-up that periods cover."""
+    return _within_cuts(once_measured(cohort), bins)
+
+
+def _within_cuts(cohort: Cohort, bins: Bins) -> Cohort:
     """Listed times that begin where follow-up does are all the cuts, so follow-up is censored at the last."""
     if not isinstance(bins, Sequence) or len(bins) < 2 or not (cohort.entry[cohort.complete] >= bins[0]).all():
         return cohort
@@ -51,14 +59,15 @@ def censored_at(cohort: Cohort, end: float, name: str) -> Cohort:
 
 @dataclass(frozen=True)
 class Lattice:
-    """The exposure times `anchor` + k `step`."""
+    """The exposure times `anchor` + k `step`. A measurement made at one stands for at least `lead` after it."""
 
     anchor: float
     step: float
+    lead: float
 
     @classmethod
     def of(cls, sample: Sample, step: float | None, max_lag: float | None) -> "Lattice":
-        """By default the measurements' own regular grid, or else a round step that follows them closely."""
+        """By default the measurements' own regular grid, or else a round step that is short beside `max_lag`."""
         times, span = _measurement_times(sample), float(sample.exit.max() - sample.entry.min())
         gaps = np.diff(times)
         gaps = gaps[gaps > NEARLY * span]
@@ -67,11 +76,10 @@ class Lattice:
         if step is None and own and span / own <= MOST_EXACT_PERIODS:
             step = own
         elif step is None:
-            aim = max(min(span / USUAL_PERIODS, (max_lag or span) / STEPS_IN_WINDOW), 2 * span / MOST_BINS)
-            unit = 10.0 ** floor(log10(aim))
-            step = own * ceil(aim / own) if own else unit * max(k for k in (1, 2, 5) if k <= aim / unit + NEARLY)
+            step = _default_step(sample, span, own, max_lag)
         step = float(f"{step:.13g}")
-        return cls(float(times[0]) if own and not _whole(times[:1] / own) else 0.0, step)
+        lead = step if own and own > step * (1 - NEARLY) else float(own or 0)
+        return cls(float(times[0]) if own and not _whole(times[:1] / own) else 0.0, step, lead)
 
     def index(self, times: Tensor) -> Tensor:
         """The number of the last exposure time at or before each time."""
@@ -96,13 +104,31 @@ class Lattice:
         return self.time(first + torch.arange(count, device=edges.device))
 
 
+def _default_step(sample: Sample, span: float, own: float | None, max_lag: float | None) -> float:
+    """A multiple of the measurements' `own` grid, if they have one, that keeps within the limit on periods."""
+    aim, finest = min(span / USUAL_PERIODS, (max_lag or span) / STEPS_IN_WINDOW), span / (MOST_BINS - 2)
+    if max_lag == 0 and sample.history and len(gaps := sample.history.gaps(sample.followed[1])[1]):
+        aim = min(aim, float(gaps.median()) / STEPS_IN_GAP)
+    aim = max(aim, finest)
+    rounded = [size * 10.0 ** floor(log10(aim)) for size in (1, 2, 5, 10)]
+    fitting = [size for size in rounded if finest <= size <= aim * (1 + NEARLY)]
+    step = own * ceil(aim / own) if own else max(fitting) if fitting else min(size for size in rounded if size > aim)
+    if max_lag and step != own and max_lag < 2 * step:
+        raise InputError(
+            f"'max_lag' is {max_lag:g}, too short for steps of {step:g}, which the limit of {MOST_BINS:,} periods "
+            "calls for. Analyse a shorter span of follow-up, or set 'step' to accept mean doses over such steps."
+        )
+    return step
+
+
 def _whole(numbers: np.ndarray) -> bool:
     return bool((np.abs(numbers - numbers.round()) < NEARLY).all())
 
 
 def _measurement_times(sample: Sample) -> np.ndarray:
-    assert sample.history is not None
-    return np.unique(sample.history.times[sample.followed[1]].cpu().numpy())
+    history, places = sample.history, sample.followed[1]
+    assert history is not None
+    return np.unique(history.times[places[history.observed[places].any(1)]].cpu().numpy())
 
 
 def period_edges(sample: Sample, bins: Bins, lattice: Lattice | None = None) -> Tensor:
@@ -114,7 +140,7 @@ def period_edges(sample: Sample, bins: Bins, lattice: Lattice | None = None) -> 
     ends = torch.stack([sample.entry.min(), sample.exit.max()])
     cuts = ends.new_tensor(_measurement_times(sample))
     if lattice or len(cuts) > MOST_EXACT_PERIODS:
-        lattice = lattice or Lattice.of(sample, None, None)
+        lattice = lattice or Lattice.of(sample, None, 0.0)
         first, last = lattice.index(ends).tolist()
         if last - first > MOST_BINS:
             raise InputError(f"'step' makes {last - first:,} periods; the limit is {MOST_BINS:,}. Set a longer one.")

@@ -11,7 +11,7 @@ from ..options import count_or_times
 from ..runtime import chunk_size, chunks
 from .cohort import Cohort, check_cohort
 from .encoding import Predictor
-from .periods import AtRisk, period_edges, within_cuts
+from .periods import AtRisk, followed_part, period_edges
 from .sample import Sample
 from .windows import WindowOptions, Windows, measured_exposures
 
@@ -34,7 +34,7 @@ def piecewise_table(cohort: Cohort, bins: Any = None, **window: Any) -> pd.DataF
         bins if bins is None else count_or_times("bins", bins),
         WindowOptions.configured("the table", window),
     )
-    sample = Sample.from_cohort(within_cuts(cohort.analysed, bins), torch.device("cpu"))
+    sample = Sample.from_cohort(followed_part(cohort.analysed, bins), torch.device("cpu"))
     if window and not measured_exposures(sample):
         raise InputError(f"'{next(iter(window))}' needs an exposure in the cohort's 'history'.")
     windows = options.windows(sample, bins) if window else None
@@ -73,7 +73,8 @@ def _lines(cohort: Cohort, at_risk: AtRisk, windows: Windows | None, some: slice
         own = list(range(first, first + len(predictor.centre)))
         columns[predictor.name] = _own_units(predictor, x[:, own])
         if windows and history and predictor.name in windows.masks:
-            mask, past = windows.masks[predictor.name], history.keeping(own).at(windows.exposure_times, windows.step)
+            mask = windows.masks[predictor.name]
+            past = history.keeping(own).at(windows.exposure_times, windows.step, windows.lead)
             for lag in (windows.latest[:, None] - torch.arange(mask.shape[1]))[mask].unique().tolist():
                 place = windows.latest[period] - lag
                 counts = (place >= 0) & mask[period, place.clamp(min=0)] & x[:, first].isfinite()

@@ -53,7 +53,8 @@ class Sample:
         weight = weight / mean_weight
         filled = np.where(np.isnan(x), np.euler_gamma, x) if np.isnan(x).any() else x
         fingerprint = filled @ np.sqrt(np.arange(2.0, x.shape[1] + 2)) + np.pi * weight + np.e * cohort.event[rows]
-        order = _sorted_rows(-stratum, -cohort.exit[rows], -cohort.entry[rows], fingerprint)
+        measured = [cohort.history.fingerprints(rows, cohort.exit[rows], encoding)] if cohort.history else []
+        order = _sorted_rows(-stratum, -cohort.exit[rows], -cohort.entry[rows], fingerprint, *measured)
         rows = rows[order]
         design, unit = design_of(cohort, rows, mean_weight)
         arrays = (

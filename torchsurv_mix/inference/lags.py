@@ -116,7 +116,8 @@ class Probe:
         features = [feature for feature, owner in enumerate(encoding.owners) if owner == self.index]
         x = first.new_tensor(encoding.features(changed)[:, features])
         first, last = (torch.cat([ends, ends[:1]]) for ends in (first, last))
-        times = torch.stack([first - self.step, first, last + self.step], 1).flatten()
+        times = torch.stack([first - 2 * self.step, first - self.step, last], 1).flatten()
+        times += history_hazards(analysis).timeline.lead
         values = torch.stack([x[-1].expand_as(x), x, x[-1].expand_as(x)], 1).flatten(0, 1)
         history = Measurements.of_features(times, values, features, each=3)
         means = analysis.averaged(

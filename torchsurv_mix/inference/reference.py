@@ -151,15 +151,16 @@ def _measured_exposures(sample: Sample, every: Sample) -> dict[int, tuple[np.nda
         first = encoding.first_features[index]
         if history is None or first not in history.features:
             continue
+        places, column = sample.followed[1], int(history.coding[0, history.features.index(first)])
         if exposure.levels:
             values = (every.x[:, first : first + len(exposure.centre)].cpu().numpy() > 0) @ np.arange(
                 1.0, len(exposure.levels)
             )
         else:
-            values = (
-                history.values[sample.followed[1], int(history.coding[0, history.features.index(first)])].cpu().numpy()
-            )
-        measured[index] = values, weights
+            values = history.values[places, column].cpu().numpy()
+        # A value that is carried through an empty cell is no new measurement.
+        kept = (history.observed[places, column] | ~history.observed[places, column].any()).cpu().numpy()
+        measured[index] = values[kept], None if weights is None else weights[kept]
     return measured
 
 

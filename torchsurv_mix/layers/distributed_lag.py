@@ -51,7 +51,7 @@ class LagBasis(Block):
     ) -> None:
         margins = {"lag": lag, "lag_penalties": lag_penalties, "time": time, "time_penalties": time_penalties}
         super().__init__(features=features, dose=dose, window=window, latest=latest, **margins)
-        if window.numel() * lag.shape[1] * time.shape[1] > MOST_OPERATOR_ELEMENTS:
+        if window.numel() * lag.shape[1] > MOST_OPERATOR_ELEMENTS:
             raise InputError("There are too many periods and exposure times for these knots. Set a longer 'step'.")
         # Dividing by the longest window keeps a coefficient on the scale of a whole history's effect.
         weights = lag[self.lags.clamp(0, len(lag) - 1)] * window[..., None] / window.sum(1).max()
@@ -243,8 +243,9 @@ class DistributedLag(Part):
 
         Where `known` [subjects, periods] is false, the exposures have no effect.
         """
-        if history.dim() != 3 or history.shape[1] not in (1, self.bases[0].window.shape[1]):
-            raise InputError(f"'history' must be [subjects, {self.bases[0].window.shape[1]} times, exposures].")
+        times, features = self.bases[0].window.shape[1], sum(len(basis.features) for basis in self.bases)
+        if history.dim() != 3 or history.shape[1] not in (1, times) or history.shape[2] != features:
+            raise InputError(f"'history' must be [subjects, {times} times, {features} exposures].")
         effects = []
         for basis, weights in zip(self.bases, self.weights, strict=True):
             own = weights(draws)

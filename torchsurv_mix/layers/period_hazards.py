@@ -19,7 +19,8 @@ class Timeline(Part):
     """What a model reads from a profile in each period.
 
     The `concurrent` features count at their latest value when the period starts. The `lagged` ones count at each of
-    `exposure_times`, which are `step` apart. A feature that a profile's history lacks is held constant.
+    `exposure_times`, which are `step` apart, at their mean over the step that ends `lead` later.
+    A feature that a profile's history lacks is held constant.
     """
 
     edges: Tensor
@@ -27,11 +28,13 @@ class Timeline(Part):
     lagged: list[int]
     exposure_times: Tensor
     step: float
+    lead: float
 
     def __init__(
-        self, edges: Tensor, concurrent: list[int], lagged: list[int], exposure_times: Tensor, step: float
+        self, edges: Tensor, concurrent: list[int], lagged: list[int], exposure_times: Tensor, step: float, lead: float
     ) -> None:
-        super().__init__(edges=edges, concurrent=concurrent, lagged=lagged, exposure_times=exposure_times, step=step)
+        doses = {"exposure_times": exposure_times, "step": step, "lead": lead}
+        super().__init__(edges=edges, concurrent=concurrent, lagged=lagged, **doses)
 
     def begun(self, profiles: Profiles, periods: Periods) -> Tensor | None:
         """[profiles, periods]: whether the history has begun."""
@@ -52,7 +55,7 @@ class Timeline(Part):
         x, history = profiles.x[:, None, self.lagged], profiles.history
         if history is None or not (shared := [feature for feature in self.lagged if feature in history.features]):
             return x
-        values = history.keeping(shared).at(self.exposure_times, self.step)
+        values = history.keeping(shared).at(self.exposure_times, self.step, self.lead)
         if [feature for feature in history.features if feature in shared] == self.lagged:
             return values
         x = x.repeat(1, values.shape[1], 1)
@@ -149,5 +152,5 @@ class PeriodHazards(Hazards):
 
 
 def period_hazards(hazards: Hazards) -> PeriodHazards | None:
-    """The first such part. Those of several causes share their timeline and windows."""
+    """The first such part. Those of several causes share their lags and windows."""
     return next((part for part in hazards.modules() if isinstance(part, PeriodHazards)), None)

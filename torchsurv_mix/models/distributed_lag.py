@@ -77,7 +77,7 @@ class DistributedLagModel(LagNetworkOptions, WindowOptions, Pam):
         features = {name: features_of(encoding, "exposures", name) for name in windows.masks}
         lagged = [feature for own in features.values() for feature in own]
         concurrent = [feature for feature in sample.history.features if feature not in lagged]
-        timeline = Timeline(windows.edges, concurrent, lagged, windows.exposure_times, windows.step)
+        timeline = Timeline(windows.edges, concurrent, lagged, windows.exposure_times, windows.step, windows.lead)
         usual = [each.name for each in encoding.exposures if each.continuous and each.name not in features]
         smooth = [] if self.form == "neural" else usual if self.smooth is None else self.smooth
         if self.form == "wce" and not smooth:

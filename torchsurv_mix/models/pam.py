@@ -1,10 +1,11 @@
 """Piecewise-exponential additive model: a smooth baseline, smooth and time-varying terms, and frailties."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from ..data.bins import bin_edges
 from ..data.cohort import Cohort
 from ..data.draws import WeightMatrix
-from ..data.periods import AtRisk, period_edges, within_cuts
+from ..data.periods import AtRisk, followed_part, period_edges
 from ..data.sample import Sample
 from ..errors import InputError
 from ..layers.distributed_lag import LagBasis
@@ -51,15 +52,20 @@ class Pam(Model):
             self.refuse_unused(["knots"], "when 'smooth' is empty")
 
     def prepared(self, cohort: Cohort) -> Cohort:
-        return within_cuts(cohort, self.bins)
+        return followed_part(cohort, self.bins)
 
     @property
     def refits(self) -> bool:
         return False
 
+    def fit_causes(self, sample: Sample, weights: WeightMatrix, causes: list[str]) -> Fitted:
+        """A count of periods is cut at the quantiles of all events, since every cause must see the same lags."""
+        shared = replace(self, bins=bin_edges(sample, self.bins)[1:].tolist()) if isinstance(self.bins, int) else self
+        return Model.fit_causes(shared, sample, weights, causes)
+
     def fit(self, sample: Sample, weights: WeightMatrix) -> Fitted:
         edges = period_edges(sample, self.bins)
-        timeline = Timeline(edges, sample.history.features if sample.history else [], [], edges[:0], 0.0)
+        timeline = Timeline(edges, sample.history.features if sample.history else [], [], edges[:0], 0.0, 0.0)
         at_risk = AtRisk(sample, edges, self.ties)
         design = self.design(sample.at_measurements(), timeline, self.smooth, {})
         return PeriodFit.of(design, at_risk, self.random_effect).fitted(weights, at_risk)

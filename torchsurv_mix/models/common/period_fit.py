@@ -10,7 +10,6 @@ from torch import Tensor
 
 from ...data.draws import WeightMatrix
 from ...data.periods import AtRisk
-from ...data.sample import Sample
 from ...errors import InputError, listing
 from ...likelihoods.cox import TINY
 from ...solvers.frailty import FrailtyPoisson, smooth_with_frailty
@@ -21,10 +20,9 @@ from ...solvers.smoothing import Smoothed, draw_coefficients, smooth
 from .base import Fitted
 from .linear_terms import coefficient_table, divergence_warnings
 from .period_design import PeriodDesign
+from .staleness import measurement_warnings
 
 NOTABLE_SHARE = 0.01
-# A measurement is stale after this many usual gaps, and this share of follow-up on stale ones calls for a warning.
-STALE_GAPS, STALE_SHARE = 3, 0.2
 
 
 @dataclass
@@ -111,27 +109,12 @@ class PeriodFit:
                     f"{lost:,} events came before the first period in which the subject's history was known, and "
                     "were left out with that follow-up."
                 )
-            if (stale := _stale_share(sample)) > STALE_SHARE:
-                fitted.warnings.append(
-                    f"{stale:.0%} of follow-up comes long after the subject's last measurement, which is taken to "
-                    "stand. If it does not, end follow-up earlier with 'bins', or narrow the lag 'window'."
-                )
+            fitted.warnings += measurement_warnings(sample, timeline)
         return fitted
 
     def _smooths(self, linear: list[int]) -> pd.DataFrame:
         shares = pd.DataFrame({"term": self.design.names, "edf": self.full.degrees_of_freedom[0].cpu().numpy()})
         return shares.drop(index=linear).groupby("term", sort=False)["edf"].agg(edf="sum", columns="size").reset_index()
-
-
-def _stale_share(sample: Sample) -> float:
-    history, (rows, places) = sample.history, sample.followed
-    assert history is not None
-    later = places[places > history.bounds[history.owner[rows]]]
-    if not len(later):
-        return 1.0
-    gap = (history.times[later] - history.times[later - 1]).median()
-    stale = (history.times[history.standing(sample.exit)] + STALE_GAPS * gap).maximum(sample.entry)
-    return float((sample.exit - stale).clamp(min=0).sum() / (sample.exit - sample.entry).sum())
 
 
 def _refuse_collinear(design: PeriodDesign, objective: PeriodPoisson, free: Tensor, start: Tensor) -> None:
