@@ -76,13 +76,16 @@ def test_a_course_of_a_drug_counts_for_its_length_wherever_it_falls(offset):
 def test_an_empty_cell_is_no_measurement():
     simulation = tsm.simulate("wce", subjects=300, periods=20, max_lag=2)
     history = simulation.history.assign(x1=lambda own: (own.x1 + 3 * (own.day == 2)).mask(own.day > 2))
-    found = []
-    for table in (history, history.dropna()):
+    fits = []
+    for table in (pd.concat([history, history[:1].assign(day=-9, x1=np.nan)]), history.dropna()):
         with pytest.warns(tsm.FitWarning, match="long after the subject's last measurement of 'x1'"):
-            fit = tsm.fit(cohort_with(table, simulation.frame, exposures=["x1"], covariates=[]), "pam", draws=0)
-        found.append(fit.hazard_ratio().loc[1, ["low", "high"]].tolist())
+            fits.append(tsm.fit(cohort_with(table, simulation.frame, exposures=["x1"], covariates=[]), "pam", draws=0))
+    pd.testing.assert_frame_equal(*(fit.hazard_ratio() for fit in fits))
+    both = cohort_with(history.assign(x2=np.sin(history.index)), simulation.frame, exposures=["x1"], covariates=["x2"])
+    with pytest.warns(tsm.FitWarning, match="long after the subject's last measurement of 'x1'"):
+        line = tsm.fit(both, "pam", draws=0).hazard_ratio().iloc[1]
     followed = history[history.day < simulation.frame.time.to_numpy()[history.id]]
-    assert_allclose(found, [followed.x1.quantile([0.25, 0.75])] * 2)
+    assert_allclose([line.low, line.high], followed.x1.quantile([0.25, 0.75]))
 
 
 def test_listed_cuts_end_follow_up_only_if_they_begin_with_it():

@@ -268,3 +268,29 @@ def test_default_periods_follow_yearly_visits_on_the_age_scale_and_long_ones_war
     exact = tsm.fit(tsm.Cohort.from_frame(visits, "time", "event", ["x1"], id="id", entry="day"), "cox", 0)
     assert fine.coefficients().estimate[0] == pytest.approx(exact.coefficients().estimate[0], rel=0.06)
     assert [any("understated" in text for text in fit.warnings) for fit in (fine, coarse)] == [False, True]
+
+
+def test_imputation_brings_back_no_row_from_outside_the_periods():
+    frame, late = SMALL.frame, SMALL.history[SMALL.history.day >= 3]
+    late, entering = late[late.day < frame.time.to_numpy()[late.id]], frame.assign(entry=0.7 * frame.time)
+    for table, history, roles, bins in (
+        (frame, late, {}, None),
+        (entering, SMALL.history, {"entry": "entry"}, range(7)),
+    ):
+        gappy = table.assign(confounder=table.confounder.mask(table.id % 3 == 0))
+        whole = tsm.fit(cohort_with(table, history, **roles), "pam", 0, bins=bins)
+        imputed = tsm.fit(cohort_with(gappy, history, **roles), "pam", 0, bins=bins, imputations=2)
+        assert imputed.statistics["subjects"] == whole.statistics["subjects"] < len(table)
+
+
+def test_an_unmeasured_subject_outside_the_subset_changes_nothing():
+    frame, history = SMALL.frame.assign(odd=SMALL.frame.id % 2), SMALL.history[SMALL.history.day >= 2]
+    for table in (history, history[history.id != 1]):
+        assert cohort_with(frame, table, subset={"odd": 0}).complete.sum() == len(frame) / 2
+
+
+def test_single_measurements_at_any_time_are_fitted_in_subgroups_from_one_start():
+    frame, history = SMALL.frame.assign(odd=SMALL.frame.id % 2), SMALL.history[SMALL.history.day == 0]
+    history = history.assign(day=1 + history.id / 100)[:-1]
+    fit = tsm.fit(cohort_with(frame, history, covariates=["odd"]), "pam", 40)
+    assert set(fit.subgroups("odd", estimand="survival_difference").start) == {1.01}

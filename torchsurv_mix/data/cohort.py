@@ -14,7 +14,7 @@ from .detection import with_limits
 from .encoding import modelled_numbers
 from .outcome import check_subject_rows, event_codes
 from .roles import Roles
-from .subset import meets
+from .subset import OUTSIDE, meets
 from .time_scale import entry_and_exit
 
 if TYPE_CHECKING:
@@ -124,7 +124,7 @@ class Cohort:
             (roles.design_strata, design_stratum < 0),
             (roles.weights, np.isnan(weight)),
         ]
-        left_out = {(name, "outside the subset"): ~meets(used[name], rule) for name, rule in roles.subset.items()}
+        left_out = {(name, OUTSIDE): ~meets(used[name], rule) for name, rule in roles.subset.items()}
         left_out |= {(name, "missing"): mask for name, mask in gaps if name}
         if roles.weights:
             left_out[roles.weights, "zero weight"] = weight == 0

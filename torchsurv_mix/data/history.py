@@ -10,6 +10,7 @@ import pandas as pd
 from ..errors import InputError, listing
 from . import columns
 from .encoding import Encoding, modelled_numbers
+from .subset import OUTSIDE
 
 if TYPE_CHECKING:
     from .cohort import Cohort
@@ -99,10 +100,12 @@ def once_measured(cohort: "Cohort") -> "Cohort":
     subjects = history.owner[complete]
     begun = float(history.known[subjects].min())
     early = cohort.entry < begun
-    lacking = (np.logical_or.reduce(list(history.left_out.values())) & early).any()
+    wanted = [~mask for (_, reason), mask in cohort.left_out.items() if reason == OUTSIDE]
+    lacking = np.logical_and.reduce([np.logical_or.reduce(list(history.left_out.values())), early, *wanted]).any()
     if not (early & complete).any() or not (lacking or history.times[history.bounds[subjects]].min() < begun):
         return cohort
-    before = complete & (cohort.exit <= begun)
+    # Imputation may bring back the rows with gaps.
+    before = cohort.keeping_gaps().complete & (cohort.exit <= begun)
     left_out = cohort.left_out | (
         {(cohort.roles.time, "ends before any history is complete"): before} if before.any() else {}
     )
@@ -136,13 +139,17 @@ def read_history(
     times = columns.numbers(raw_times)
     columns.refuse_rows(raw_times, np.isnan(times), "of 'history' is empty", "Every measurement needs its time.")
     order = _order(raw_times, subject, times)
-    subject, times = subject[order], times[order]
-    bounds = np.searchsorted(subject, np.arange(len(labels) + 1))
-    values, known, left_out = np.empty((len(times), len(names))), np.full(len(labels), -np.inf), {}
-    observed = np.empty(values.shape, dtype=bool)
+    subject, times, values = subject[order], times[order], np.empty((len(times), len(names)))
     for index, name in enumerate(names):
-        own = read(columns.column(table, name))[order]
-        (values[:, index], first), observed[:, index] = _carried(own, subject, bounds), ~np.isnan(own)
+        values[:, index] = read(columns.column(table, name))[order]
+    observed = ~np.isnan(values)
+    if not (kept := observed.any(1)).all():
+        # An empty row is no measurement. Only subjects who have none keep theirs, as a place in the arrays.
+        kept |= np.bincount(subject, kept)[subject] == 0
+        subject, times, values, observed = (array[kept] for array in (subject, times, values, observed))
+    bounds, known, left_out = np.searchsorted(subject, np.arange(len(labels) + 1)), np.full(len(labels), -np.inf), {}
+    for index, name in enumerate(names):
+        values[:, index], first = _carried(values[:, index], subject, bounds)
         known = np.maximum(known, np.where(first < 0, np.inf, times[first]))
         left_out[name, "never measured"] = np.append(first < 0, True)[owner]
     return History(list(names), levels, np.asarray(labels), bounds, times, values, known, owner, left_out, observed)

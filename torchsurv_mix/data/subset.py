@@ -9,6 +9,7 @@ import pandas as pd
 from ..errors import unknown
 from .columns import as_typed, levels, numbers
 
+OUTSIDE = "outside the subset"
 COMPARISON = re.compile(r"(>=|<=|>|<)\s*(-?\d+\.?\d*)")
 OPERATORS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 

@@ -33,10 +33,9 @@ def subgroup_contrasts(
     kind, reference = contrast_kind(estimand), whole.analysis.reference
     lines = whole.analysis.grids.contrasts(exposures, low, high)
     settings = np.array([line.low for line in lines] + [line.high for line in lines])
-    when = {
-        "time": one_time(whole.time, reference.time, "time"),
-        "start": one_time(whole.start, reference.start, "start"),
-    }
+    # As with strata, the default start is one that every group has reached.
+    start = max(reference.start, *(float(group.reference.first_entry.max()) for group in groups.values()))
+    when = {"time": one_time(whole.time, reference.time, "time"), "start": one_time(whole.start, start, "start")}
     effects: dict[str, Tensor] = {}
     rows = []
     for name, analysis in groups.items():

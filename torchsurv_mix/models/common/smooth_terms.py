@@ -11,7 +11,6 @@ from ...data.encoding import Encoding
 from ...data.sample import Sample
 from ...errors import InputError
 from ...layers.splines import AdditiveBasis, Basis, LinearBasis, SplineBasis, TensorBasis
-from ...likelihoods.risk_sets import sum_by
 from .terms import feature_of, features_of
 
 MOST_COLUMNS = 1000
@@ -19,7 +18,7 @@ MOST_COLUMNS = 1000
 
 def subject_weights(sample: Sample, weights: Tensor) -> Tensor:
     """Row weights that share each subject's weight among its rows, so that splitting rows changes nothing."""
-    return weights / sum_by(torch.ones_like(sample.weight), sample.subject, len(sample))[sample.subject]
+    return weights / torch.bincount(sample.subject)[sample.subject]
 
 
 @dataclass
