@@ -60,6 +60,8 @@ class Mars:
         width = max((len(values) + steps) * len(TIME_FACTORS), basis.shape[1])
         # A few draws at least share each pass over the candidates.
         self.chunk = max(4, chunk_size(len(x) * width, x.device, cpu_scale=16))
+        # The logistic fits share nothing, and are slow once their arrays outgrow the cache.
+        self.fitted_together = chunk_size(likelihood.share.numel(), x.device, cpu_scale=8)
 
     def _logistic(
         self, weights: Tensor, terms: Terms, start: Tensor, precision: Tensor, tolerance: float
@@ -76,6 +78,10 @@ class Mars:
 
         About a fit with no effects, a strong straight line would look convex and draw in needless terms.
         """
+        parts = [self._working(some) for some in weights.split(self.fitted_together)]
+        return Working(*(torch.cat(same) for same in zip(*parts, strict=True)))
+
+    def _working(self, weights: Tensor) -> tuple[Tensor, Tensor]:
         x = self.sample.x
         start = x.new_zeros(len(weights), x.shape[1])
         terms = Terms(x.T.contiguous().expand(len(weights), -1, -1), start.long())
@@ -84,7 +90,7 @@ class Mars:
         logits = objective.logits(solution.parameters)
         moments = channel_moments(self.likelihood.information(logits), self.basis)
         score = objective.split(solution.parameters)[0] @ x.T
-        return Working(moments, self.basis @ self.likelihood(logits)[1] + moments[:, 0] * score[:, None])
+        return moments, self.basis @ self.likelihood(logits)[1] + moments[:, 0] * score[:, None]
 
     def _pruned(self, working: Working, degree: int) -> tuple[Found, Terms, Tensor, Tensor]:
         found = self.search.forward(working, degree, self.steps, self.most_degree)
@@ -122,9 +128,12 @@ class Mars:
         channels = pad(found.channels[every, order] * kept, (covariates, 0))
         start = torch.cat([solution[:, :covariates], solution[:, -self.steps :][every, order] * kept], 1)
         precision = pad(start.new_full((kept.shape[1],), TERM_PRECISION), (covariates, 0))
-        objective, fit = self._logistic(weights, self.terms(factors, channels), start, precision, tolerance)
-        coefficients, intercepts = objective.split(fit.parameters)
-        unsettled = fit.unsettled[:, : start.shape[1]]
+        parts = []
+        for some in chunks(len(weights), self.fitted_together):
+            terms = self.terms(factors[some], channels[some])
+            objective, fit = self._logistic(weights[some], terms, start[some], precision, tolerance)
+            parts.append((*objective.split(fit.parameters), fit.unsettled[:, : start.shape[1]]))
+        coefficients, intercepts, unsettled = (torch.cat(same) for same in zip(*parts, strict=True))
         spare = (0, self.steps - kept.shape[1])
         return Grown(
             pad(factors, (0, 0, *spare)),

@@ -1,6 +1,7 @@
 """Pooled logistic regression on terms that differ between draws and may change with time."""
 
 from dataclasses import dataclass
+from itertools import product
 
 import torch
 from torch import Tensor
@@ -9,6 +10,7 @@ from ..data.sample import Sample
 from ..layers.hinges import by_channel
 from ..likelihoods.discrete import DiscreteLikelihood
 from ..likelihoods.risk_sets import by_row, sum_by_stratum
+from ..runtime import chunk_size, chunks
 from .pooled_logistic import PooledLogistic
 
 
@@ -31,9 +33,11 @@ class Terms:
         """[draws, terms, terms], under each row's weights `moments` [draws, channels, channels, rows]."""
         draws = torch.arange(len(moments), device=moments.device)[:, None]
         gram = self.values.new_zeros(*self.channels.shape, self.channels.shape[1])
-        for channel in self.channels.unique().tolist():
-            weighted = moments[:, channel][draws, self.channels].mul_(self.values)
-            gram += (self.values @ weighted.mT) * (self.channels == channel)[..., None]
+        pieces = chunks(self.values.shape[2], max(1024, chunk_size(self.channels.numel(), gram.device, cpu_scale=4)))
+        for rows, channel in product(pieces, self.channels.unique().tolist()):
+            values = self.values[..., rows]
+            weighted = moments[:, channel, :, rows][draws, self.channels].mul_(values)
+            gram += (values @ weighted.mT) * (self.channels == channel)[..., None]
         return gram
 
 
