@@ -118,7 +118,7 @@ def speed(args):
                 show(f"{form}, {subjects:,} subjects", ours, peer, theirs)
 
 
-def memory(args, forms=("wce", "dlnm", "neural")):
+def memory(args, forms=("wce", "dlnm", "general", "neural")):
     """The process's peak, the user's tables included. Nearly everyone is followed through all 100 periods."""
     sizes = {"subjects": 100_000, "periods": 100, "max_lag": 39, "exposures": 5, "risk": 0.1, "censoring": 0.0}
     simulation = tsm.simulate("lagged_mixture", FIRST_SEED, **sizes)

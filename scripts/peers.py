@@ -75,7 +75,7 @@ PEERS = {
     "gp": Peer(
         "kernlab",
         "kernlab, 5 bins",
-        "p <- periods(5); gausspr(as.matrix(p[inputs]), factor(p$event), kpar = list(sigma = 0.1))",
+        "p <- periods(5); gausspr(as.matrix(p[inputs]), factor(p$event))",
     ),
     "bkmr": Peer(
         "bkmr",
