@@ -132,15 +132,16 @@ class Measurements:
         """The position of each profile's latest measurement at its own time, or else of its first."""
         return (self._end(times, inclusive=True) - 1).maximum(self.bounds[self.owner])
 
-    def sources(self, column: int) -> Tensor:
-        """For each position, that of the latest cell of a column that was not empty. It may be another subject's."""
-        return (torch.arange(len(self.times), device=self.times.device) * self.observed[:, column]).cummax(0).values
+    def sources(self, places: Tensor, column: int) -> Tensor:
+        """For each place, that of the latest cell of a column that was not empty. It may be another subject's."""
+        filled = self.observed[:, column].nonzero()[:, 0]
+        return filled[torch.searchsorted(filled, places, right=True) - 1]
 
     def gaps(self, places: Tensor, column: int | None = None) -> tuple[Tensor, Tensor]:
         """Those of `places` that follow their subject's earlier measurement, in `column` or any, and by how long."""
         earlier = places - 1
         if column is not None:
-            earlier = self.sources(column)[earlier].masked_fill_(~self.observed[places, column], -1)
+            earlier = self.sources(earlier, column).masked_fill_(~self.observed[places, column], -1)
         follows = (earlier >= self.bounds[torch.searchsorted(self.bounds, places, right=True) - 1]) & (earlier < places)
         if column is not None:
             follows &= self.observed[earlier, column]

@@ -18,7 +18,7 @@ def measurement_warnings(sample: Sample, timeline: Timeline) -> list[str]:
     for column, feature in dict(zip(history.coding[0].long().tolist(), history.features, strict=True)).items():
         name, last = encoding.predictors[encoding.owners[feature]].name, history.standing(sample.exit)
         places, gaps = history.gaps(sample.followed[1], column)
-        stale = history.times[history.sources(column)[last]] + STALE_GAPS * (gaps.median() if len(gaps) else 0)
+        stale = history.times[history.sources(last, column)] + STALE_GAPS * (gaps.median() if len(gaps) else 0)
         share = float(
             (sample.exit - stale.maximum(sample.entry)).clamp(min=0).sum() / (sample.exit - sample.entry).sum()
         )
