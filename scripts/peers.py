@@ -72,11 +72,7 @@ PEERS = {
         "glm = list(family = binomial))",
         POINT,
     ),
-    "gp": Peer(
-        "kernlab",
-        "kernlab, 5 bins",
-        "p <- periods(5); gausspr(as.matrix(p[inputs]), factor(p$event))",
-    ),
+    "gp": Peer("kernlab", "kernlab, 5 bins", "p <- periods(5); gausspr(as.matrix(p[inputs]), factor(p$event))"),
     "bkmr": Peer(
         "bkmr",
         "bkmr, 5 bins, 1,000 iterations from 10",
