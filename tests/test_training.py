@@ -120,7 +120,8 @@ def test_a_killed_command_resumes_to_the_same_answer(tmp_path, monkeypatch):
     words = [*COMMAND, "model.epochs=200", "model.patience=200", "model.batch_size=70"]
     resumed = [*words, f"out={tmp_path}/run", "trainer.resume=true", "trainer.logger=csv"]
     with subprocess.Popen([sys.executable, "-m", "torchsurv_mix", *resumed, "trainer.save_every=0.02"]) as process:
-        while not list(tmp_path.rglob("*.pt")):
+        # An epoch has two steps, and on a busy machine the first save comes between them.
+        while not any(resuming.read_archive(path)["step"] >= 2 for path in tmp_path.rglob("*.pt")):
             assert process.poll() is None
             time.sleep(0.005)
         process.kill()
@@ -162,6 +163,16 @@ def test_a_finished_cause_is_kept_and_the_next_goes_on(model, options, monkeypat
     assert (curves(fit) == curves(tsm.fit(cohort, model, **options))).all()
     again = [table for name, table in logs(tmp_path).items() if name.endswith("version_1")]
     assert [len(table) for table in again] == [2 if "batch_size" in options else 3]
+
+
+def test_a_fit_resumes_from_the_middle_of_its_first_epoch(monkeypatch, tmp_path):
+    options = QUICK | {"epochs": 4, "batch_size": 200}
+    trainer = {"resume": True, "save_every": 0, "logger": "csv", "folder": tmp_path}
+    interrupted(monkeypatch, 1, COHORT, "neural_cox", **options, trainer=trainer)
+    assert [resuming.read_archive(path)["step"] for path in tmp_path.rglob("*.pt")] == [1]
+    fit = tsm.fit(COHORT, "neural_cox", **options, trainer=trainer)
+    assert logs(tmp_path)["training-1/version_1"].step.tolist() == [0, 1, 2, 3]
+    assert (curves(fit) == curves(tsm.fit(COHORT, "neural_cox", **options))).all()
 
 
 @pytest.mark.parametrize("change", [{"seed": 1}, {"penalty": 3}, {"cohort": cohort_of(FRAME.assign(a=FRAME.a**3))}])
