@@ -30,7 +30,7 @@ COLUMNS = (
 
 
 def cohort_frame(kind: str, subjects: int) -> pd.DataFrame:
-    """Skewed, correlated exposures, with a bend and an interaction. About 30% have the event."""
+    """Skewed, correlated exposures, with a bend and an interaction. About 40% have the event."""
     exposures, covariates, awkward = INPUTS[kind]
     rng = np.random.default_rng([2027, subjects])
     x = np.exp(0.4 * (0.6 * rng.standard_normal((subjects, 1)) + 0.8 * rng.standard_normal((subjects, exposures))))

@@ -15,8 +15,9 @@ WAITING_SHARE = 0.1
 def measurement_warnings(sample: Sample, timeline: Timeline) -> list[str]:
     history, encoding, warnings = sample.history, sample.encoding, []
     assert history is not None
+    last = history.standing(sample.exit)
     for column, feature in dict(zip(history.coding[0].long().tolist(), history.features, strict=True)).items():
-        name, last = encoding.predictors[encoding.owners[feature]].name, history.standing(sample.exit)
+        name = encoding.predictors[encoding.owners[feature]].name
         places, gaps = history.gaps(sample.followed[1], column)
         stale = history.times[history.sources(last, column)] + STALE_GAPS * (gaps.median() if len(gaps) else 0)
         share = float(
