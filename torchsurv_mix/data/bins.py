@@ -75,6 +75,18 @@ def bin_positions(edges: Tensor, sample: Sample) -> Tensor:
     return (2 * events.cumsum(0) - events) / events.sum() - 1
 
 
+def bin_centres(edges: Tensor, sample: Sample) -> Tensor:
+    """[bins]: the mean of the time at risk in each bin, counted from the first edge. An empty bin has its middle."""
+    entry, exit_, edges = sample.entry - edges[0], sample.exit - edges[0], edges - edges[0]
+    moments = []
+    for low, high in pairwise(edges):
+        start, end = entry.clamp(low, high), exit_.clamp(low, high)
+        spent = (end - start) * sample.weight
+        moments.append(torch.stack([spent.sum(), spent @ (start + end) / 2]))
+    total, moment = torch.stack(moments).T
+    return torch.where(total > 0, moment / total, (edges[1:] + edges[:-1]) / 2)
+
+
 def recorded_late(sample: Sample, edges: Tensor) -> Tensor:
     """[rows]: events tied at one time were recorded late. This spreads them back towards the event time before."""
     events = sample.event.nonzero()[:, 0]

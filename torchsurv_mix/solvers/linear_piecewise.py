@@ -2,10 +2,13 @@
 
 from functools import cached_property
 from itertools import combinations_with_replacement
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
+from ..data.bins import bin_centres
 from ..data.draws import WeightMatrix, gamma
 from ..data.sample import Sample
 from ..likelihoods.cox import TINY
@@ -21,6 +24,19 @@ COVARIATE_PRECISION = 0.04
 # The information is symmetric, so half of its blocks of this many columns need no product.
 BLOCK_COLUMNS = 128
 DRAWS_TOGETHER = 8
+
+
+class Piece(NamedTuple):
+    """A run of rows that stays in the cache, and the bins in which any is at risk. `basis` gives base-2 logs.
+
+    Single precision, where only sums over risk sets are needed, errs far less than they do by chance.
+    """
+
+    rows: slice
+    bins: slice
+    time: Tensor
+    columns: Tensor
+    basis: Tensor
 
 
 class LinearPiecewise:
@@ -57,32 +73,38 @@ class LinearPiecewise:
         """[parameters]: `values` [bins, rows] summed against each derivative of eta."""
         return ((self.basis @ values) @ self.columns.T * self.in_channel).sum(0)
 
-    def _pieces(self, time: Tensor) -> list[tuple[slice, slice, Tensor]]:
-        """Runs of rows that stay in the cache, the bins in which any is at risk, and their part of `time`."""
+    def _pieces(self, time: Tensor) -> list[Piece]:
         pieces = []
-        for rows in chunks(time.shape[1], chunk_size(len(time) * DRAWS_TOGETHER, time.device, cpu_scale=4)):
+        for rows, columns in self._runs:
             if reached := time[:, rows].any(1).nonzero()[:, 0].tolist():
                 bins = slice(reached[0], reached[-1] + 1)
-                pieces.append((rows, bins, time[bins, rows].float()))
+                pieces.append(
+                    Piece(rows, bins, time[bins, rows].float(), columns, self.basis.T[bins].mul(LOG2_E).float())
+                )
         return pieces
 
     @cached_property
-    def _rough(self) -> tuple[Tensor, Tensor, list[tuple[slice, slice, Tensor]]]:
-        """Single precision, where only sums over risk sets are needed, errs far less than they do by chance."""
-        return self.columns.float().contiguous(), (LOG2_E * self.basis.T).float(), self._pieces(self.at_risk)
+    def _runs(self) -> list[tuple[slice, Tensor]]:
+        size = chunk_size(self.likelihood.bins * DRAWS_TOGETHER, self.sample.device, cpu_scale=4)
+        return [(rows, self.columns[:, rows].float().contiguous()) for rows in chunks(len(self.sample), size)]
 
-    def _totals(
-        self, parameters: Tensor, pieces: list[tuple[slice, slice, Tensor]], weights: Tensor | None = None
-    ) -> Tensor:
+    @cached_property
+    def _at_risk_pieces(self) -> list[Piece]:
+        return self._pieces(self.at_risk)
+
+    def _totals(self, parameters: Tensor, pieces: list[Piece], weights: Tensor | None = None) -> Tensor:
         """[draws, bins, strata]: time at risk times exp(eta), summed. `weights` [draws, rows] multiply the times."""
-        (columns, basis, _), sample = self._rough, self.sample
-        totals = parameters.new_zeros(len(parameters), len(basis), sample.strata)
-        # Draws under a spike-and-slab prior are mostly zero.
-        used = parameters.any(0).nonzero()[:, 0]
-        lines = (parameters[:, None, used] * self.in_channel[:, used]).float()
-        for rows, bins, time in pieces:
-            scores = lines @ columns[:, rows].index_select(0, used)
-            risk = torch.bmm(basis[bins].expand(len(lines), -1, -1), scores).clamp_(-86, 86).exp2_().mul_(time)
+        sample, draws = self.sample, len(parameters)
+        totals = parameters.new_zeros(draws, self.likelihood.bins, sample.strata)
+        # Draws under a spike-and-slab prior are mostly zero, so each channel adds up only the columns that it uses.
+        lines = (parameters[:, None] * self.in_channel).flatten(0, 1).float()
+        line, used = lines.nonzero(as_tuple=True)
+        starts = torch.searchsorted(line.contiguous(), torch.arange(len(lines), device=line.device))
+        amounts = lines[line, used]
+        for rows, bins, time, columns, basis in pieces:
+            scores = embedding_bag(used, columns, starts, mode="sum", per_sample_weights=amounts)
+            risk = torch.bmm(basis.expand(draws, -1, -1), scores.view(draws, basis.shape[1], -1))
+            risk.clamp_(-86, 86).exp2_().mul_(time)
             if weights is not None:
                 risk *= weights[:, None, rows].float()
             one = sample.strata == 1
@@ -93,7 +115,7 @@ class LinearPiecewise:
         return parameters @ self.observed_sums - torch.xlogy(self.cell_events, totals).sum((1, 2))
 
     def log_likelihood(self, parameters: Tensor) -> Tensor:
-        totals = [self._totals(some, self._rough[2]) for some in parameters.split(self._draws_together)]
+        totals = [self._totals(some, self._at_risk_pieces) for some in parameters.split(self._draws_together)]
         return self._value(parameters, torch.cat(totals))
 
     @cached_property
@@ -216,7 +238,8 @@ class LinearPiecewise:
             events[draws] = self.cell_events if chunk is None else likelihood.cell_events(chunk)
             totals[draws] = self._totals(parameters[draws], pieces, chunk) * span
         drawn = gamma(seed, 2, events) if sample.design.simple else events
-        return smooth_log_rates(self.cell_events[0].T, drawn.mT, totals.mT, seed, temper).contiguous()
+        centres = bin_centres(likelihood.edges, sample)
+        return smooth_log_rates(self.cell_events[0].T, drawn.mT, totals.mT, centres, seed, temper).contiguous()
 
 
 def linear_fit(likelihood: PiecewiseLikelihood, exposure_precision: float) -> tuple[LinearPiecewise, Tensor]:

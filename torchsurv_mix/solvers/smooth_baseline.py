@@ -6,35 +6,47 @@ from torch import Tensor
 from ..data.draws import normal
 from ..likelihoods.cox import TINY
 
-# Prior standard deviations of the change in slope over a unit of the time scale below.
-ROUGHNESS = (0.05, 0.15, 0.5, 1.5, 5.0, 15.0)
+# Prior standard deviations of the change in slope over a unit of a clock below: of the bins' order, and of time.
+ROUGHNESS, NEARLY_STRAIGHT = (0.15, 0.5, 1.5, 5.0, 15.0), 0.02
 SLOPE_SPREAD = 1.0
 LEVEL_SPREAD = 10.0
 NEWTON_STEPS = 15
+# Bins' centres are taken to be at least this share of the whole span apart.
+LEAST_GAP = 2e-3
 
 
-def _prior_roots(bins: int, like: Tensor) -> Tensor:
-    """[roughness, rows, bins]: matrices whose cross-products are the prior's precisions."""
-    eye = torch.eye(bins, device=like.device, dtype=like.dtype)
+def _prior_roots(centres: Tensor) -> Tensor:
+    """[priors, rows, bins]: matrices whose cross-products are the priors' precisions.
+
+    A Weibull log hazard is straight in log time and a Gompertz one in time, so those are the two stiffest priors.
+    The rest follow the bins' order, stretched over the first few, where hazards often climb or fall steeply.
+    """
+    bins = len(centres)
+    eye = torch.eye(bins, device=centres.device, dtype=centres.dtype)
     weak = torch.cat([eye.diff(dim=0) / SLOPE_SPREAD, eye.mean(0, keepdim=True) / LEVEL_SPREAD])
-    # On this scale a Weibull hazard, which climbs or falls steeply through the first bins, is nearly straight.
-    middle = torch.arange(bins, device=like.device, dtype=like.dtype) + 0.5
-    gaps = (middle.log() + 2 * middle / bins).diff()[:, None]
-    bends = (eye.diff(dim=0) / gaps).diff(dim=0) / ((gaps[1:] + gaps[:-1]) / 2).sqrt()
-    return torch.stack([torch.cat([bends / spread, weak]) for spread in ROUGHNESS])
+    middle = torch.arange(bins, device=centres.device, dtype=centres.dtype) + 0.5
+    order = middle.log() + 2 * middle / bins
+    gaps = torch.stack([centres.log(), centres, *[order] * len(ROUGHNESS)]).diff()[..., None]
+    gaps = (gaps / gaps.sum(1, keepdim=True).clamp(min=TINY)).clamp(min=LEAST_GAP) * (order[-1] - order[0])
+    bends = (eye.diff(dim=0) / gaps).diff(dim=1) / ((gaps[:, 1:] + gaps[:, :-1]) / 2).sqrt()
+    spreads = centres.new_tensor([NEARLY_STRAIGHT, NEARLY_STRAIGHT, *ROUGHNESS])
+    return torch.cat([bends / spreads[:, None, None], weak.expand(len(bends), -1, -1)], 1)
 
 
-def smooth_log_rates(events: Tensor, drawn_events: Tensor, at_risk: Tensor, seed: int, temper: float = 1.0) -> Tensor:
+def smooth_log_rates(
+    events: Tensor, drawn_events: Tensor, at_risk: Tensor, centres: Tensor, seed: int, temper: float = 1.0
+) -> Tensor:
     """Draws of the log rates, [draws, strata, bins], under a second-order random walk.
 
     `events` is [strata, bins]; `drawn_events` carry its sampling error and `at_risk` each draw's relative
-    hazards. The roughness maximises the marginal likelihood, raised to the power `temper`. Each draw is a
-    Newton step from the mode, levelled so that a stratum's expected events equal its drawn ones.
+    hazards. `centres` are the bins' times since the first edge. The prior is the one that maximises the marginal
+    likelihood, raised to the power `temper`. Each draw is a Newton step from the mode, levelled so that a
+    stratum's expected events equal its drawn ones.
     """
     usual = at_risk.mean(0)
     crude = events.sum() / usual.sum()
     exposure, counts = temper * crude * usual, temper * events
-    roots = _prior_roots(events.shape[1], events)
+    roots = _prior_roots(centres)
     precision = (roots.mT @ roots)[:, None]
     mode = ((counts + 0.5) / (exposure + 0.5)).log().expand(len(roots), -1, -1)
     for _ in range(NEWTON_STEPS):

@@ -8,6 +8,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
+from ...data.bins import bin_centres
 from ...data.draws import WeightMatrix, normal
 from ...data.periods import AtRisk
 from ...layers.distributed_lag import DistributedLag, LagBasis, LagFactors, LagNetwork
@@ -194,7 +195,7 @@ class LagNetworkOptions(Options):
         epochs, finite, counts, totals = (torch.cat(same) for same in zip(*outcomes, strict=True))
         observed = _totals(None, batches, sample.weight[None], edges)[0]
         by_period = (each.unflatten(-1, (sample.strata, -1)) for each in (observed[0], counts, totals))
-        baseline = smooth_log_rates(*by_period, seed, splines.objective.temper)  # type: ignore[call-arg, arg-type]
+        baseline = smooth_log_rates(*by_period, bin_centres(edges, sample), seed, splines.objective.temper)  # type: ignore[call-arg, arg-type]
         layer = DistributedLag(
             design.lags, [_joined(list(same)).double() for same in zip(*factors, strict=True)], _joined(networks)
         )
