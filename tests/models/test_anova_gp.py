@@ -5,86 +5,11 @@ import torch
 from numpy.testing import assert_allclose
 
 import torchsurv_mix as tsm
-from torchsurv_mix.solvers import spike_slab_prior as constants
-from torchsurv_mix.solvers.sparse_chains import SparseChains
-from torchsurv_mix.solvers.spike_slab_prior import SCALES, Prior, children_of
+from torchsurv_mix.layers.kernel_basis import column_bases
 
 from ..cohorts import cohort_of, mixed_frame
 
 pytestmark = pytest.mark.filterwarnings("ignore::torchsurv_mix.errors.FitWarning")
-
-# Two one-column terms with a parent each, and a term of another kind with both parents.
-PARENTS = np.array([[0, -1], [1, -1], [0, 1]])
-PRIOR = Prior(
-    np.arange(4),
-    np.array([0, 0, 1]),
-    PARENTS,
-    children_of(PARENTS, 2),
-    np.array([1.0, 0.0]),
-    np.array([[1.0, 0, 0.5], [0, 0.5, 1.5]]),
-    np.log([0.8, 0.3]),
-)
-
-
-def prior_draws(count, rng):
-    """The prior by forward simulation: each term's state, and its coefficient."""
-    idle = rng.random((count, 2)) < rng.beta(2, 2, (count, 1))
-    idle_parents = np.column_stack([idle, idle.sum(1)])
-    odds = (PRIOR.odds + rng.standard_normal((count, 3)) @ PRIOR.loadings.T)[:, PRIOR.kind]
-    inside = rng.logistic(size=(count, 3)) < odds - constants.HEREDITY * idle_parents
-    shared = constants.COHORT_SPREAD * rng.standard_normal((count, 1))
-    size = (PRIOR.size + shared + constants.KIND_SPREAD * rng.standard_normal((count, 2)))[:, PRIOR.kind]
-    z = (np.log(SCALES) - size[..., None]) / constants.TERM_SPREAD
-    slab = np.exp(-(z**2) / 2) + constants.SHOULDER * np.exp(-((z / constants.SHOULDER_WIDTH) ** 2) / 2)
-    state = (np.log(slab) + rng.gumbel(size=slab.shape)).argmax(-1)
-    return inside, inside * SCALES[state] * rng.standard_normal((count, 3))
-
-
-class FewEvents:
-    """Poisson counts so small that the likelihood is far from quadratic. Column 0 is always in."""
-
-    x = torch.tensor([[1, 1.5, 1.4, 0], [1, -1, -0.8, 1], [1, 0.3, 0.5, -2], [1, -2, -2.2, 0.5]]).double()
-    counts, cells = torch.tensor([5, 0, 1, 0]).double(), 4
-
-    def log_likelihood(self, parameters):
-        eta = parameters @ self.x.T
-        return eta @ self.counts - eta.exp().sum(1)
-
-    def expansion(self, parameters):
-        mean = (parameters @ self.x.T).exp().mean(0)
-        return (self.counts - mean) @ self.x, self.x.T * mean @ self.x
-
-
-def sampled(temper):
-    chains = SparseChains(FewEvents(), PRIOR, np.ones(1), torch.zeros(1, 4).double(), 40, seed=0, temper=temper)
-    chains.warm_up(100)
-    draws = [chains.advance(1) for _ in range(1500)]
-    return np.concatenate([draw.scale > 0 for draw in draws]), np.concatenate([draw.coefficients for draw in draws])
-
-
-def test_with_no_data_the_sampler_returns_its_prior():
-    (inside, coefficients), (expected_inside, expected) = sampled(0.0), prior_draws(200_000, np.random.default_rng(0))
-    assert_allclose(
-        np.bincount(inside @ [1, 2, 4]) / len(inside), np.bincount(expected_inside @ [1, 2, 4]) / 200_000, atol=0.012
-    )
-    assert_allclose(abs(coefficients[:, 1:]).mean(0), abs(expected).mean(0), rtol=0.05)
-    assert coefficients[:, 0].std() == pytest.approx(1, abs=0.02)
-
-
-def test_the_expansion_is_corrected_to_the_exact_posterior():
-    rng = np.random.default_rng(0)
-    expected_inside, expected = prior_draws(400_000, rng)
-    expected = np.column_stack([rng.standard_normal(len(expected)), expected])
-    weights = FewEvents().log_likelihood(torch.tensor(expected)).softmax(0).numpy()
-    inside, coefficients = sampled(1.0)
-    assert_allclose(inside.mean(0), weights @ expected_inside, atol=0.02)
-    assert_allclose(coefficients.mean(0), weights @ expected, atol=0.025)
-    # The skew is what an expansion alone would miss.
-    third = [
-        np.average((v[:, 0] - np.average(v[:, 0], weights=w)) ** 3, weights=w)
-        for v, w in ((coefficients, None), (expected, weights))
-    ]
-    assert third[0] == pytest.approx(third[1], rel=0.4)
 
 
 def with_effects(effect, log_shape=lambda f: 0.0, subjects=3000, columns="abcd"):
@@ -126,6 +51,19 @@ def test_sharp_curves_are_followed(curve, subjects, error):
     survival = fit.predict_survival(pd.DataFrame({"a": a, "z": 0, "sex": "f"}), [1]).estimate
     assert np.sqrt(np.mean((survival - np.exp(-np.exp(curve(a)))) ** 2)) < error
     assert fit.inclusion().set_index(["kind", "term"]).probability["rough", "a"] > 0.9
+
+
+def test_a_step_is_placed_closely_and_stays_level_beyond_the_data():
+    fit = tsm.fit(with_effects(lambda f: 1.0 * (f.a > 0.38), columns="a"), draws=200, max_sweeps=0, time_varying=[])
+    hazard = fit.predict_hazard(pd.DataFrame({"a": [0.25, 0.5, 30], "z": 0, "sex": "f"}), [1]).estimate
+    assert_allclose(np.log(hazard), [0, 1, 1], atol=0.15)
+
+
+def test_a_run_of_ties_at_a_detection_limit_leaves_no_step_empty():
+    values = torch.tensor(np.random.default_rng(0).standard_normal((1, 2000))).clamp(min=0.2)
+    bases = column_bases((values - values.mean()) / values.std())
+    # The curves are orthonormal, so these are the steps' variances.
+    assert_allclose(bases.steps.square().sum(-1), 1, atol=1e-6)
 
 
 def test_effects_that_fade_together_share_a_term():

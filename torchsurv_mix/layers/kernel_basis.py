@@ -1,13 +1,17 @@
 """Low-rank bases of one-column Gaussian processes, from GPyTorch kernels, and common dose-response shapes."""
 
+from statistics import NormalDist
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
+from torch.special import ndtr, ndtri
 
-KNOTS = 49
+FACTORS, CURVES, SMOOTH, ROUGH = 2, 24, 4, 11
 MOST_ROWS = 100_000
-# How many functions of each sort a column's table holds, in this order.
-SMOOTH, ROUGH, SHAPES, STEPS, FACTORS = 4, 8, 13, 6, 2
+# In normal scores. The knots are the quantiles of a wider normal, so they crowd where the data do, but less.
+OUTERMOST_KNOT, OUTERMOST_STEP, KNOT_SPREAD = 3.0, 1.4, 1.5
 # The kernels act this far from a column's own scale towards its normal scores, so that a skewed column's
 # crowded end can bend and its sparse end cannot run away.
 WARP = 0.6
@@ -48,42 +52,72 @@ def _standardised(functions: Tensor, mass: Tensor) -> Tensor:
     return centred / (centred.square() @ mass).sqrt().clamp(min=1e-6)[..., None]
 
 
-def _shapes(points: Tensor, mass: Tensor) -> Tensor:
-    """[inputs, points, functions]: a parabola; bumps, late rises, plateaus and S-curves; and then steps."""
-    points = points[:, None]
-    shifted = points - points.new_tensor([-0.7, 0, 0.7])[:, None]
-    steps = points - torch.linspace(-1, 1, STEPS, device=points.device, dtype=points.dtype)[:, None]
-    bumps = (-shifted.square() / 1.5).exp()
-    shapes = [points.square(), bumps, softplus(5 * shifted), softplus(-5 * shifted), (1.5 * shifted).tanh()]
-    return _standardised(torch.cat([*shapes, (6 * steps).tanh()], 1), mass).mT
+def _shapes(points: Tensor) -> Tensor:
+    """[inputs, shapes, points]: bowls and arches, late rises, plateaus, S-curves and bumps."""
+
+    def about(*centres: float) -> Tensor:
+        return points[:, None] - points.new_tensor(centres)[:, None]
+
+    return torch.cat(
+        [
+            about(-1.6, -0.8, -0.35, 0).square(),
+            -about(0.35, 0.8, 1.6).square(),
+            softplus(4 * about(-0.8, -0.3, 0.2, 0.7)),
+            -softplus(-4 * about(-0.7, -0.2, 0.3, 0.8)),
+            (1.5 * about(-0.7, -0.35, 0, 0.35, 0.7)).tanh(),
+            (-about(-0.7, -0.25, 0.25, 0.7).square() / 1.7).exp(),
+        ],
+        1,
+    )
 
 
-def column_bases(inputs: Tensor) -> tuple[Tensor, Tensor]:
-    """Knots [inputs, knots] and tables [inputs, knots, functions], for standardised `inputs` [inputs, rows].
+def _steps(ranks: Tensor, cuts: Tensor) -> Tensor:
+    """[inputs, steps, points]. A cut beyond a run of ties at either end moves to the run's inner edge."""
+    cuts = cuts[cuts.abs() < OUTERMOST_STEP].clamp(ranks[:, :1] + 1e-6, ranks[:, -1:] - 1e-6)
+    return (ranks[:, None] > cuts[..., None]).to(ranks.dtype)
 
-    No function has a constant part, and the smooth and rough ones have no straight part.
-    Products are made of the factors.
+
+class ColumnBases(NamedTuple):
+    """`tables` [inputs, knots, functions] holds `FACTORS` for products, then `CURVES` that are orthonormal.
+
+    The first curve is straight, and the rest bend ever more often. No function has a constant part.
+    The other fields are [inputs, functions, curves], and give functions as sums of the curves: the two
+    processes, which have no straight part, and the shapes and steps, each of unit variance.
     """
-    scores = torch.linspace(-3, 3, KNOTS, device=inputs.device, dtype=inputs.dtype)
+
+    knots: Tensor
+    tables: Tensor
+    smooth: Tensor
+    rough: Tensor
+    shapes: Tensor
+    steps: Tensor
+
+
+def column_bases(inputs: Tensor) -> ColumnBases:
+    """The bases of standardised `inputs` [inputs, rows]."""
+    end = NormalDist(0, KNOT_SPREAD).cdf(-OUTERMOST_KNOT)
+    scores = KNOT_SPREAD * ndtri(torch.linspace(end, 1 - end, CURVES + 1, device=inputs.device, dtype=inputs.dtype))
+    cuts = (scores[1:] + scores[:-1]) / 2
+    mass = ndtr(cuts).diff(prepend=cuts.new_zeros(1), append=cuts.new_ones(1))
     ordered = inputs[:, :: -(-inputs.shape[1] // MOST_ROWS)].sort().values
-    place = torch.special.ndtr(scores) * (ordered.shape[1] - 1)
+    place = ndtr(scores) * (ordered.shape[1] - 1)
     knots = torch.lerp(ordered[:, place.long()], ordered[:, place.ceil().long()], place.frac()).contiguous()
-    mass = (-scores.square() / 2).softmax(0)
     tied = ((knots[:, :, None] - knots[:, None]).abs() < 1e-9) * mass
-    warped = _standardised(WARP * (tied @ scores) / tied.sum(-1) + (1 - WARP) * knots.clamp(-5, 5), mass)
+    ranks = (tied @ scores) / tied.sum(-1)
+    warped = _standardised(WARP * ranks + (1 - WARP) * knots.clamp(-5, 5), mass)
     line = torch.stack([torch.ones_like(knots), knots], -1)
-    tables = [
-        _leading_functions(_covariance(warped, 2.0, straight=1.0), mass, line, SMOOTH),
-        _leading_functions(_covariance(warped, 0.8, straight=0.0, rough=True), mass, line, ROUGH),
-        _shapes(warped, mass),
-        _leading_functions(_covariance(warped, 1.5, straight=0.1), mass, line[..., :1], FACTORS),
-    ]
-    return knots, torch.cat(tables, -1)
+    smooth = _leading_functions(_covariance(warped, 2.0, straight=1.0), mass, line, SMOOTH).mT
+    rough = _leading_functions(_covariance(warped, 0.8, straight=0.0, rough=True), mass, line, CURVES - 1).mT
+    factors = _leading_functions(_covariance(warped, 1.5, straight=0.1), mass, line[..., :1], FACTORS)
+    curves = _standardised(torch.cat([knots[:, None], rough], 1), mass).mT
+    shapes, steps = _standardised(_shapes(warped), mass), _standardised(_steps(ranks, cuts), mass)
+    sums = (functions * mass @ curves for functions in (smooth, rough[:, :ROUGH], shapes, steps))
+    return ColumnBases(knots, torch.cat([factors, curves], -1), *sums)
 
 
 def time_functions(positions: Tensor, count: int) -> Tensor:
     """[1 + count, bins]: a constant, then the main functions of a process over the bins' normal scores."""
-    scores, constant = torch.special.ndtri((0.98 * positions + 1) / 2), torch.ones_like(positions)
+    scores, constant = ndtri((0.98 * positions + 1) / 2), torch.ones_like(positions)
     bounds = torch.cat([-constant[:1], (positions[1:] + positions[:-1]) / 2, constant[:1]])
     mass = (bounds.diff() / 2).clamp(min=1e-4)
     functions = _leading_functions(_covariance(scores, 2.0, straight=0.3), mass, constant[:, None], count).T

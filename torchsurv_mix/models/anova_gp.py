@@ -21,7 +21,7 @@ from ..solvers.sparse_chains import Draw, SparseChains
 from .common.anova_terms import TIME_FUNCTIONS, AnovaTerms, refuse_too_many
 from .common.base import Fitted, bins_option
 from .common.linear_terms import check_identified
-from .common.sampling import SamplerModel, max_sweeps_option, thin_option, warmup_option
+from .common.sampling import SamplerModel, max_sweeps_option, warmup_option
 from .common.terms import pairs_option, smooth_option, time_varying_option
 
 # Shrinks the straight-line fit whose slopes weight the exposures in their weighted sum.
@@ -30,10 +30,9 @@ DIRECTION_PRECISION = 100.0
 
 @dataclass
 class AnovaGP(SamplerModel):
-    """Every term has its own spike-and-slab scale. Covariates' straight lines are always in."""
+    """Every term is out, or takes one form with its own scale. Covariates' straight lines are always in."""
 
-    warmup: int = warmup_option(100)
-    thin: int = thin_option(2)
+    warmup: int = warmup_option(60)
     max_sweeps: int = max_sweeps_option(8000)
     smooth: list[str] | None = smooth_option("every continuous exposure and covariate")
     pairs: list[list[str]] | None = pairs_option("every pair of exposures")
@@ -54,28 +53,25 @@ class AnovaGP(SamplerModel):
         means = columns.mean(1)
         objective = LinearPiecewise(likelihood, columns.sub_(means[:, None]), terms.channel, basis)
 
-        # The covariates' columns come first, then the exposures' straight lines.
         start = torch.zeros_like(means)[None]
-        start[0, : slopes.shape[1]] = slopes[0].roll(-width) / terms.basis.weight[: slopes.shape[1]]
+        start[0, terms.lines] = slopes[0] / terms.basis.weight[terms.lines]
         temper = 1 / max(float(linear.design_effects(slopes)[:width].mean()), 1.0)
         fixed = np.full(terms.fixed, COVARIATE_PRECISION)
-        chains = SparseChains(objective, terms.prior(), fixed, start, self.chains, weights.draws.seed, temper)
+        chains = SparseChains(objective, *terms.prior(), fixed, start, self.chains, weights.draws.seed, temper)
         chains.warm_up(self.warmup)
 
         def build(kept: list[Draw], draws: Draws) -> Fitted:
             matrix = WeightMatrix(sample, draws)
-            scales = np.stack([draw.scale for draw in kept], 1).reshape(draws.count, -1)
-            if sample.design.simple:
-                drawn = np.stack([draw.coefficients for draw in kept], 1).reshape(draws.count, -1)
-            else:
+            drawn, forms, states = (np.stack(same, 1).reshape(draws.count, -1) for same in zip(*kept, strict=True))
+            if not sample.design.simple:
                 noise = replicate_noise(objective.score_residuals(chains.centre), matrix)
-                drawn = chains.redrawn(scales, noise.cpu().numpy())
+                drawn = chains.redrawn(forms, states, noise.cpu().numpy())
             coefficients: Tensor = torch.as_tensor(drawn, device=sample.device)
             baseline = objective.baseline_draws(coefficients, matrix, temper)
             return Fitted(
                 BinnedHazards(edges, baseline, terms.score(coefficients, means), basis, "log"),
                 statistics={"bins": len(edges) - 1, "acceptance": chains.accepted / chains.proposed},
-                tables={"inclusion": terms.inclusion(scales > 0)},
+                tables={"inclusion": terms.inclusion(forms)},
             )
 
         return self.sampled(chains, build, weights.draws)

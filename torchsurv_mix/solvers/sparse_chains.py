@@ -1,19 +1,19 @@
 """Spike-and-slab chains on a quadratic expansion of a likelihood, corrected to the exact likelihood."""
 
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
-from scipy.linalg import cho_solve, solve_triangular
-from scipy.sparse import csr_array
+from scipy.linalg import block_diag, cho_solve, solve_triangular
 from torch import Tensor
 
-from .spike_slab import State, first_state, prepare, run_chains
-from .spike_slab_prior import SCALES, Prior
+from .spike_slab import State, first_state, run_chains
+from .spike_slab_prior import OUT, Kind, Term, arrange
+from .spike_slab_quadratic import prepare
 
 # A sweep makes more Gibbs passes where the exact likelihood costs more: one for this many cells to each column.
-LEAST_PASSES, MOST_PASSES, CELLS_TO_COLUMN = 6, 48, 100
+LEAST_PASSES, MOST_PASSES, CELLS_TO_COLUMN = 3, 24, 200
 # The shares of the warm-up after which the expansion is renewed.
 RENEWAL_SHARES = (0.12, 0.18, 0.55)
 # A loss of log likelihood that marks an overshoot. Shrinkage alone costs less, and must not be undone.
@@ -32,26 +32,12 @@ class Expandable(Protocol):
         """The gradient and the information, each averaged over the draws `parameters`."""
 
 
-@dataclass(frozen=True)
-class Draw:
+class Draw(NamedTuple):
     """One draw from each chain. `coefficients` is [chains, parameters]; the rest are as in `State`."""
 
     coefficients: np.ndarray
-    scale: np.ndarray
-
-
-def _rotation(information: np.ndarray, starts: np.ndarray) -> csr_array:
-    """The block-diagonal matrix of eigenvectors that makes `information` diagonal within each term."""
-    sizes, entries = np.diff(starts), []
-    for size in np.unique(sizes):
-        members = starts[:-1][sizes == size, None] + np.arange(size)
-        rows, columns = np.broadcast_arrays(members[:, :, None], members[:, None])
-        vectors = np.linalg.eigh(information[rows, columns])[1]
-        # Signs are fixed so that a change of units or device does not change the random path.
-        vectors *= np.sign(np.take_along_axis(vectors, np.abs(vectors).argmax(1, keepdims=True), 1))
-        entries.append((vectors.ravel(), rows.ravel(), columns.ravel()))
-    values, rows, columns = map(np.concatenate, zip(*entries, strict=True))
-    return csr_array((values, (rows, columns)), information.shape)
+    form: np.ndarray
+    state: np.ndarray
 
 
 class SparseChains:
@@ -65,17 +51,19 @@ class SparseChains:
     def __init__(
         self,
         likelihood: Expandable,
-        prior: Prior,
+        terms: Sequence[Term],
+        kinds: Sequence[Kind],
         fixed_precision: np.ndarray,
         start: Tensor,
         chains: int,
         seed: int,
         temper: float = 1.0,
     ) -> None:
-        self.likelihood, self.prior, self.fixed_precision, self.temper = likelihood, prior, fixed_precision, temper
+        self.likelihood, self.fixed_precision, self.temper = likelihood, fixed_precision, temper
+        self.layout, self.prior = arrange(terms, kinds)
         self.device, self.fixed = start.device, len(fixed_precision)
         self.seed, self.rng = seed, np.random.default_rng([seed, 4])
-        self.state = first_state(prior, chains, self.rng)
+        self.state = first_state(self.layout, self.prior, start.shape[1] - self.fixed, chains, self.rng)
         self.current = np.zeros((chains, start.shape[1]))
         self.accepted = self.proposed = 0
         self.passes = min(max(likelihood.cells // (CELLS_TO_COLUMN * start.shape[1]), LEAST_PASSES), MOST_PASSES)
@@ -86,27 +74,25 @@ class SparseChains:
         gradient, information = self.likelihood.expansion(points)
         self.pull = (self.temper * (gradient + information @ self.centre[0])).cpu().numpy()
         self.information = (self.temper * information).cpu().numpy()
-        fixed, full, starts = self.fixed, self.information, self.prior.starts
+        fixed, full = self.fixed, self.information
         self.fixed_root = np.linalg.cholesky(full[:fixed, :fixed] + np.diag(self.fixed_precision))
         solved = cho_solve((self.fixed_root, True), np.column_stack([self.pull[:fixed], full[:fixed, fixed:]]))
         self.fixed_mean, self.shear = solved[:, 0], solved[:, 1:]
         self.fixed_spread = solve_triangular(self.fixed_root, np.eye(fixed), lower=True)
         left = full[fixed:, fixed:] - full[fixed:, :fixed] @ self.shear
-        self.rotation = _rotation(left, starts)
-        self.quadratic = prepare(self.rotation.T @ (self.rotation.T @ left).T, starts)
-        self.rotated_pull = self.rotation.T @ (self.pull[fixed:] - full[fixed:, :fixed] @ self.fixed_mean)
-        self.state.coefficients[:] = (self.rotation.T @ self.current[:, fixed:].T).T
-        self.state.residual[:] = self.rotated_pull - self.state.coefficients @ self.quadratic.information
+        pull = self.pull[fixed:] - full[fixed:, :fixed] @ self.fixed_mean
+        self.quadratic = prepare(pull, left, self.layout, self.prior)
+        self.state.residual[:] = pull - self.current[:, fixed:] @ left
         self.excess = np.full(len(self.current), -np.inf)
 
     def _propose(self) -> tuple[np.ndarray, np.ndarray]:
         """Move the Gibbs state. Returns all the parameters, and the expansion's value there up to a constant."""
         state = self.state
-        run_chains(self.passes, self.quadratic, self.prior, state, self.rng)
-        selected = (self.rotation @ state.coefficients.T).T
+        run_chains(self.passes, self.quadratic, self.layout, self.prior, state, self.rng)
+        selected = np.stack([np.bincount(self.layout.column, values) for values in state.values])
         noise = self.rng.standard_normal((len(selected), self.fixed))
         fixed = self.fixed_mean - selected @ self.shear.T + noise @ self.fixed_spread
-        value = (state.coefficients * (self.rotated_pull + state.residual)).sum(1) - np.square(noise).sum(1)
+        value = (selected * (self.quadratic.pull + state.residual)).sum(1) - np.square(noise).sum(1)
         return np.hstack([fixed, selected]), (value + np.square(fixed) @ self.fixed_precision) / 2
 
     def _exact(self, parameters: np.ndarray) -> np.ndarray:
@@ -124,7 +110,7 @@ class SparseChains:
                 now[~accept] = earlier[~accept]
             self.current[accept], self.excess[accept] = parameters[accept], excess[accept]
             self.accepted, self.proposed = self.accepted + int(accept.sum()), self.proposed + len(accept)
-        return Draw(self.current.copy(), self.state.scale.copy())
+        return Draw(self.current.copy(), self.state.form.copy(), self.state.state.copy())
 
     def warm_up(self, sweeps: int) -> None:
         """Renew the expansion over the posterior found so far, then settle in under the exact likelihood."""
@@ -143,19 +129,25 @@ class SparseChains:
         self.advance(sweeps - sum(stages))
         self.accepted = self.proposed = 0
 
-    def redrawn(self, scales: np.ndarray, noise: np.ndarray) -> np.ndarray:
-        """Coefficients given each draw's `scales`, with `noise` [draws, parameters] as the gradient's error."""
-        sizes, draws = np.diff(self.prior.starts), np.zeros_like(noise)
-        rng = np.random.default_rng([self.seed, 6])
-        for draw, scale in enumerate(scales.repeat(sizes, 1)):
-            columns = np.concatenate([np.arange(self.fixed), self.fixed + np.flatnonzero(scale)])
-            precision = np.concatenate([self.fixed_precision, SCALES[scale[scale > 0] - 1] ** -2])
-            pull = (
-                self.pull[columns]
-                + self.temper * noise[draw, columns]
-                + np.sqrt(precision) * rng.standard_normal(len(columns))
+    def redrawn(self, forms: np.ndarray, states: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        """Coefficients given each draw's forms and states, with `noise` [draws, parameters] as the gradient's error."""
+        layout, prior, fixed = self.layout, self.prior, self.fixed
+        rng, draws = np.random.default_rng([self.seed, 6]), np.zeros_like(noise)
+        counts, widths = np.diff(layout.direction_starts), np.diff(layout.value_starts)
+        for draw, (form, state) in enumerate(zip(forms, states, strict=True)):
+            terms = np.flatnonzero(form != OUT)
+            blocks = [
+                layout.directions[layout.direction_starts[form[term]] :][: counts[form[term]], : widths[term]]
+                for term in terms
+            ]
+            lines = block_diag(np.eye(fixed), *blocks)
+            columns = np.concatenate([np.arange(fixed), fixed + layout.column[(form != OUT).repeat(widths)]])
+            at = tuple(each.repeat(counts[form[terms]]) for each in (layout.kind[form[terms]], state[terms]))
+            precision = np.concatenate([self.fixed_precision, prior.precision[at]])
+            pull = lines @ (self.pull + self.temper * noise[draw])[columns] + np.pad(prior.pull[at], (fixed, 0))
+            pull += np.sqrt(precision) * rng.standard_normal(len(lines))
+            amounts = np.linalg.solve(
+                lines @ self.information[np.ix_(columns, columns)] @ lines.T + np.diag(precision), pull
             )
-            draws[draw, columns] = np.linalg.solve(
-                self.information[np.ix_(columns, columns)] + np.diag(precision), pull
-            )
+            np.add.at(draws[draw], columns, amounts @ lines)
         return draws

@@ -1,7 +1,7 @@
-"""Gibbs sampling of blocks of coefficients under spike-and-slab scales, for a quadratic log likelihood.
+"""Gibbs sampling of terms that are out or take one of several forms, for a quadratic log likelihood.
 
-The log likelihood is h'b - b'Hb / 2, so a pass costs nothing for each subject. A term's coefficients are
-zero, or independent normals with one of `SCALES`. H must be diagonal within each term.
+The log likelihood is h'b - b'Hb / 2, so a pass costs nothing for each subject. Each coefficient in b is the sum
+of the values that the terms on its column give it.
 """
 
 from typing import NamedTuple
@@ -9,171 +9,261 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from .spike_slab_prior import LOG_SCALES, SCALES, STATES, Prior, fill_table, update_group, update_kinds
+from .spike_slab_prior import (
+    OUT,
+    STATES,
+    Hyperprior,
+    Layout,
+    Tables,
+    empty_tables,
+    tabulate_odds,
+    tabulate_states,
+    update_kinds,
+)
+from .spike_slab_quadratic import Quadratic
 
-PRECISIONS = SCALES**-2
-SWAP_PARTNERS, LEAST_OVERLAP = 3, 0.25
 # A pass tries this share of the swaps.
-SWAP_SHARE = 0.12
-# The included columns are drawn together in this share of the passes, while there are at most this many.
-JOINT_SHARE, MOST_JOINT = 0.2, 200
+SWAP_SHARE = 0.2
+IDLE_SHARE = 0.4
+# The included directions are drawn together in this share of the passes, while there are at most this many.
+JOINT_SHARE, MOST_JOINT = 0.3, 200
 
 
 class State(NamedTuple):
-    """Each array has a line for each chain. `residual` is h - Hb. `odds` and `size` are standard normals."""
+    """Each array has a line for each chain. `residual` is h - Hb, and `idle` counts a term's parents that are out."""
 
-    coefficients: np.ndarray
+    values: np.ndarray
     residual: np.ndarray
-    scale: np.ndarray
+    form: np.ndarray
+    state: np.ndarray
     idle: np.ndarray
-    odds: np.ndarray
-    size: np.ndarray
+    normals: np.ndarray
 
 
-def first_state(prior: Prior, chains: int, rng: np.random.Generator) -> State:
+def first_state(layout: Layout, prior: Hyperprior, columns: int, chains: int, rng: np.random.Generator) -> State:
     """Chains that start with no term in, and with different draws of what the prior learns."""
-    zeros, sources = np.zeros((chains, prior.starts[-1])), prior.loadings.shape[1]
-    scale, idle = np.zeros((chains, len(prior.kind)), np.int64), rng.integers(0, 2, (chains, len(prior.children)))
-    return State(zeros, zeros.copy(), scale, idle, *rng.standard_normal((2, chains, sources)))
+    form = np.full((chains, len(layout.first)), OUT)
+    idle = np.tile(np.bincount(layout.children, minlength=form.shape[1]), (chains, 1))
+    values, residual = np.zeros((chains, layout.value_starts[-1])), np.zeros((chains, columns))
+    normals = rng.standard_normal((chains, 3, prior.loadings.shape[2]))
+    return State(values, residual, form, np.zeros_like(form), idle, normals)
 
 
-class Quadratic(NamedTuple):
-    """`variance` [columns, states] and `log_volume` [terms, states] are the fixed parts of a term's update.
+class Scratch(NamedTuple):
+    """Room for one move. `choices` holds pairs: a term, and one of its forms or directions."""
 
-    `swaps` [pairs, 2] are terms that can stand in for each other, such as those of correlated exposures.
-    """
-
-    information: np.ndarray
-    variance: np.ndarray
-    log_volume: np.ndarray
-    swaps: np.ndarray
-
-
-def prepare(information: np.ndarray, starts: np.ndarray) -> Quadratic:
-    spike = ((0, 0), (1, 0))
-    variance = np.pad(1 / (information.diagonal().clip(min=0)[:, None] + PRECISIONS), spike)
-    log_volume = np.pad(np.add.reduceat(0.5 * np.log(variance[:, 1:]) - LOG_SCALES, starts[:-1]), spike)
-    root = np.sqrt(variance[:, STATES // 2])
-    overlap = np.square(information * root[:, None] * root)
-    overlap = np.add.reduceat(np.add.reduceat(overlap, starts[:-1]), starts[:-1], axis=1)
-    np.fill_diagonal(overlap, 0)
-    partners = []
-    for _ in range(SWAP_PARTNERS):
-        term = np.flatnonzero(overlap.max(1) > LEAST_OVERLAP)
-        nearest = overlap.argmax(1)[term]
-        overlap[term, nearest] = 0
-        partners.append(np.column_stack([term, nearest]))
-    swaps = np.unique(np.sort(np.concatenate(partners), 1), axis=0)
-    return Quadratic(np.ascontiguousarray(information), variance, log_volume, np.ascontiguousarray(swaps))
+    choices: np.ndarray
+    weights: np.ndarray
+    peaks: np.ndarray
+    totals: np.ndarray
+    local: np.ndarray
+    pulls: np.ndarray
+    factor: np.ndarray
 
 
 @njit(cache=True, fastmath=True, error_model="numpy", inline="always")
-def _assign(column: int, value: float, coefficients: np.ndarray, residual: np.ndarray, information: np.ndarray) -> None:
-    change = value - coefficients[column]
-    coefficients[column] = value
-    for other in range(len(residual)):
-        residual[other] -= information[column, other] * change
+def _add_row(row: np.ndarray, times: float, total: np.ndarray) -> None:
+    for place in range(len(row)):
+        total[place] += times * row[place]
 
 
-@njit(cache=True, fastmath=True, error_model="numpy")
-def _collapse(
-    terms: np.ndarray,
-    count: int,
-    scale: np.ndarray,
-    starts: np.ndarray,
-    information: np.ndarray,
-    coefficients: np.ndarray,
-    residual: np.ndarray,
-    columns: np.ndarray,
-    factor: np.ndarray,
-    pulled: np.ndarray,
-) -> tuple[float, int]:
-    """The log evidence for the first `count` of `terms`, their coefficients integrated out, and how many are in.
-
-    It leaves those `columns`, the Cholesky `factor` of their precision with its diagonal inverted, and their
-    pull solved against it.
-    """
-    row, evidence = 0, 0.0
-    for position in range(count):
-        term = terms[position]
-        for column in range(starts[term], starts[term + 1] if scale[term] else 0):
-            pull, columns[row] = residual[column], column
-            for place in range(count):
-                for other in range(starts[terms[place]], starts[terms[place] + 1]):
-                    pull += information[column, other] * coefficients[other]
-            left = information[column, column]
-            for earlier in range(row):
-                total = information[column, columns[earlier]]
-                for k in range(earlier):
-                    total -= factor[row, k] * factor[earlier, k]
-                factor[row, earlier] = total = total * factor[earlier, earlier]
-                pull, left = pull - total * pulled[earlier], left - total * total
-            factor[row, row] = 1 / np.sqrt(max(left, 0.0) + PRECISIONS[scale[term] - 1])
-            pulled[row] = pull * factor[row, row]
-            evidence += 0.5 * pulled[row] ** 2 + np.log(factor[row, row]) - LOG_SCALES[scale[term] - 1]
-            row += 1
-    return evidence, row
+@njit(cache=True, fastmath=True, error_model="numpy", inline="always")
+def _dot(left: np.ndarray, right: np.ndarray) -> float:
+    total = 0.0
+    for place in range(len(left)):
+        total += left[place] * right[place]
+    return total
 
 
-@njit(cache=True, fastmath=True, error_model="numpy")
-def _redraw(
-    count: int,
-    information: np.ndarray,
-    coefficients: np.ndarray,
-    residual: np.ndarray,
-    columns: np.ndarray,
-    factor: np.ndarray,
-    pulled: np.ndarray,
+@njit(cache=True, fastmath=True, error_model="numpy", forceinline=True)
+def _assign(term: int, new: np.ndarray, information: np.ndarray, layout: Layout, chain: State) -> None:
+    """Give a term the values `new`, and keep the residual in step."""
+    values, start = chain.values, layout.value_starts[term]
+    for place in range(start, layout.value_starts[term + 1]):
+        if values[place] != new[place - start]:
+            _add_row(information[layout.column[place]], values[place] - new[place - start], chain.residual)
+            values[place] = new[place - start]
+
+
+@njit(cache=True, fastmath=True, error_model="numpy", inline="always")
+def _set_form(term: int, form: int, layout: Layout, chain: State) -> None:
+    change = int(form == OUT) - int(chain.form[term] == OUT)
+    chain.form[term] = form
+    for place in range(layout.child_starts[term], layout.child_starts[term + 1] if change else 0):
+        chain.idle[layout.children[place]] += change
+
+
+@njit(cache=True, fastmath=True, error_model="numpy", inline="always")
+def _childrens_gain(term: int, tables: Tables, layout: Layout, chain: State) -> float:
+    """What its children's log prior gains when a term that is out comes in."""
+    gain = 0.0
+    for place in range(layout.child_starts[term], layout.child_starts[term + 1]):
+        child = layout.children[place]
+        family, idle = layout.family[child], chain.idle[child]
+        gain += tables.none[family, idle - 1] - tables.none[family, idle]
+        if chain.form[child] != OUT:
+            kind = layout.kind[chain.form[child]]
+            gain += tables.odds[kind, idle - 1] - tables.odds[kind, idle]
+    return gain
+
+
+@njit(cache=True, fastmath=True, error_model="numpy", forceinline=True)
+def _pick(count: int, scratch: Scratch, rng: np.random.Generator) -> tuple[int, int]:
+    """A choice and a state, from their log weights. Rejection under each choice's peak needs few exponentials."""
+    weights, peaks, totals = scratch.weights, scratch.peaks, scratch.totals
+    top, total = peaks[0], 0.0
+    for choice in range(count):
+        top = max(top, peaks[choice])
+    for choice in range(count):
+        totals[choice] = total = total + np.exp(peaks[choice] - top)
+    # One try in `STATES` succeeds, or more. The bound only keeps weights that are not numbers from hanging it.
+    for _ in range(1000 * STATES):
+        choice, state, mark = 0, int(rng.random() * STATES), rng.random() * total
+        while choice < count - 1 and totals[choice] < mark:
+            choice += 1
+        gap = weights[choice, state] - peaks[choice]
+        if gap == 0 or rng.random() < np.exp(gap):
+            break
+    return choice, state
+
+
+@njit(cache=True, fastmath=True, error_model="numpy", forceinline=True)
+def _draw_term(
+    term: int,
+    other: int,
+    quadratic: Quadratic,
+    layout: Layout,
+    prior: Hyperprior,
+    tables: Tables,
+    chain: State,
+    scratch: Scratch,
     rng: np.random.Generator,
 ) -> None:
-    """Draw the coefficients that `_collapse` last integrated out."""
+    """Draw a term's form, state and values. Given an `other` term that is out, draw which of the two is in."""
+    choices, weights, peaks, _, local, pulls, _ = scratch
+    information, directions, variance = quadratic.information, quadratic.directions, quadratic.variance
+    was_in, count = chain.form[term] != OUT, int(other == OUT)
+    _set_form(term, OUT, layout, chain)
+    choices[0, 0], choices[0, 1], peaks[0] = term, OUT, -np.log(STATES)
+    for state in range(STATES):
+        weights[0, state] = peaks[0]
+    for candidate in (term, other):
+        if candidate == OUT:
+            break
+        first, width = layout.first[candidate], layout.value_starts[candidate + 1] - layout.value_starts[candidate]
+        for place in range(width):
+            local[place] = chain.residual[first + place]
+        for place in range(layout.value_starts[term], layout.value_starts[term + 1] if was_in else 0):
+            if chain.values[place]:
+                _add_row(information[layout.column[place], first : first + width], chain.values[place], local)
+        gain = _childrens_gain(candidate, tables, layout, chain)
+        for form in range(layout.form_starts[candidate], layout.form_starts[candidate + 1]):
+            kind = layout.kind[form]
+            odds = gain + tables.odds[kind, chain.idle[candidate]]
+            for state in range(STATES):
+                weights[count, state] = odds + tables.states[kind, state] + quadratic.log_volume[form, state]
+            for line in range(layout.direction_starts[form], layout.direction_starts[form + 1]):
+                pull = 0.0
+                for place in range(width):
+                    pull += local[place] * directions[line, place]
+                pulls[line] = pull
+                for state in range(STATES):
+                    weights[count, state] += 0.5 * variance[line, state] * (pull + prior.pull[kind, state]) ** 2
+            peak = weights[count, 0]
+            for state in range(1, STATES):
+                peak = max(peak, weights[count, state])
+            choices[count, 0], choices[count, 1], peaks[count] = candidate, form, peak
+            count += 1
+    choice, state = _pick(count, scratch, rng)
+    chosen, form = choices[choice, 0], choices[choice, 1]
+    if form != OUT or was_in:
+        local.fill(0)
+    if was_in and (form == OUT or chosen != term):
+        _assign(term, local, information, layout, chain)
+    if form != OUT:
+        for line in range(layout.direction_starts[form], layout.direction_starts[form + 1]):
+            spread, pull = variance[line, state], pulls[line] + prior.pull[layout.kind[form], state]
+            _add_row(directions[line], spread * pull + np.sqrt(spread) * rng.standard_normal(), local)
+        _assign(chosen, local, information, layout, chain)
+        _set_form(chosen, form, layout, chain)
+        chain.state[chosen] = state
+
+
+@njit(cache=True, fastmath=True, error_model="numpy", forceinline=True)
+def _draw_together(
+    quadratic: Quadratic, layout: Layout, prior: Hyperprior, chain: State, scratch: Scratch, rng: np.random.Generator
+) -> None:
+    """Draw the values of all the terms that are in, given their forms and states."""
+    choices, _, _, solved, local, _, factor = scratch
+    information, directions, first = quadratic.information, quadratic.directions, layout.first
+    count = 0
+    for term, form in enumerate(chain.form):
+        for line in range(layout.direction_starts[form], layout.direction_starts[form + 1] if form != OUT else 0):
+            if count == MOST_JOINT:
+                return
+            choices[count, 0], choices[count, 1] = term, line
+            count += 1
+    # A Cholesky factor of the directions' precision, with its diagonal inverted, and their pull solved against it.
+    for row in range(count):
+        term, line = choices[row, 0], choices[row, 1]
+        own = directions[line, : layout.value_starts[term + 1] - layout.value_starts[term]]
+        kind, state = layout.kind[chain.form[term]], chain.state[term]
+        pull = _dot(own, quadratic.pull[first[term] :]) + prior.pull[kind, state]
+        for earlier in range(row + 1):
+            other = choices[earlier, 0]
+            width = layout.value_starts[other + 1] - layout.value_starts[other]
+            if not earlier or other != choices[earlier - 1, 0]:
+                local.fill(0)
+                for place in range(len(own)):
+                    if own[place]:
+                        _add_row(
+                            information[first[term] + place, first[other] : first[other] + width], own[place], local
+                        )
+            left = _dot(local[:width], directions[choices[earlier, 1]]) - _dot(factor[row, :earlier], factor[earlier])
+            if earlier < row:
+                factor[row, earlier] = left * factor[earlier, earlier]
+                pull -= factor[row, earlier] * solved[earlier]
+            else:
+                factor[row, row] = 1 / np.sqrt(max(left, 0.0) + prior.precision[kind, state])
+        solved[row] = pull * factor[row, row]
+    local.fill(0)
     for row in range(count - 1, -1, -1):
-        value = (pulled[row] + rng.standard_normal()) * factor[row, row]
-        for k in range(row):
-            pulled[k] -= factor[row, k] * value
-        _assign(columns[row], value, coefficients, residual, information)
+        term, amount = choices[row, 0], (solved[row] + rng.standard_normal()) * factor[row, row]
+        _add_row(factor[row, :row], -amount, solved)
+        _add_row(directions[choices[row, 1]], amount, local)
+        if not row or choices[row - 1, 0] != term:
+            _assign(term, local, information, layout, chain)
+            local.fill(0)
 
 
 @njit(cache=True, fastmath=True, error_model="numpy", inline="always")
-def _pick(weights: np.ndarray, uniform: float) -> int:
-    """A state, from its log weights, which are overwritten."""
-    top, total = weights[1], 0.0
-    for state in range(2, STATES):
-        top = max(top, weights[state])
-    # Most terms are plainly out, and a bound on the slab's weight then settles it with one exponential.
-    if top < weights[0] and uniform * (1 + (STATES - 1) * np.exp(top - weights[0])) < 1:
-        return 0
-    top = max(top, weights[0])
-    for state in range(STATES):
-        if weights[state] > top - 16:
-            total += np.exp(weights[state] - top)
-        weights[state] = total
-    chosen = 0
-    while chosen < STATES - 1 and weights[chosen] <= uniform * total:
-        chosen += 1
-    return chosen
+def _counts(layout: Layout, prior: Hyperprior, chain: State) -> Tables:
+    """How often each entry of the tables is in the terms' log prior."""
+    counts = empty_tables(prior)
+    for term, form in enumerate(chain.form):
+        counts.none[layout.family[term], chain.idle[term]] += 1
+        if form != OUT:
+            counts.odds[layout.kind[form], chain.idle[term]] += 1
+            counts.states[layout.kind[form], chain.state[term]] += 1
+    return counts
 
 
 @njit(cache=True, fastmath=True, error_model="numpy")
-def run_chains(passes: int, quadratic: Quadratic, prior: Prior, state: State, rng: np.random.Generator) -> None:
-    """Advance every chain in place. A pass draws each term and group, tries some swaps, and moves the kinds."""
-    information, variance, log_volume, swaps = quadratic
-    starts, kind, parents, children = prior.starts, prior.kind, prior.parents, prior.children
-    terms, room = len(kind), max(MOST_JOINT, 2 * np.diff(starts).max())
-    columns, factor, pulled = np.empty(room, np.int64), np.empty((room, room)), np.empty(room)
-    tables, weights = np.empty((len(prior.odds), 3, STATES)), np.empty(STATES)
-    idle_parents, chosen = np.empty(terms, np.int64), np.empty(max(terms, 2), np.int64)
-    first_group = terms + int(np.ceil(SWAP_SHARE * len(swaps)))
-    joint = first_group + len(children)
-    moves = np.arange(joint + 2)
-    for chain in range(len(state.scale)):
-        coefficients, residual, scale = state.coefficients[chain], state.residual[chain], state.scale[chain]
-        idle, odds, size = state.idle[chain], state.odds[chain], state.size[chain]
-        for each in range(len(tables)):
-            fill_table(tables, each, odds, size, prior)
-        for term in range(terms):
-            first, second = parents[term, 0], parents[term, 1]
-            idle_parents[term] = (first >= 0) * idle[first] + (second >= 0) * idle[second]
+def run_chains(
+    passes: int, quadratic: Quadratic, layout: Layout, prior: Hyperprior, chains: State, rng: np.random.Generator
+) -> None:
+    """Advance every chain in place. A pass draws each term, tries some swaps, and moves the kinds."""
+    terms, swaps, (lines, widest) = len(layout.first), quadratic.swaps, quadratic.directions.shape
+    room = max(MOST_JOINT, 1 + 2 * np.diff(layout.form_starts).max())
+    choices, weights, factor = np.empty((room, 2), np.int64), np.empty((room, STATES)), np.empty((room, room))
+    scratch = Scratch(choices, weights, np.empty(room), np.empty(room), np.empty(widest), np.empty(lines), factor)
+    joint = terms + int(np.ceil(SWAP_SHARE * len(swaps)))
+    moves, (values, residual, form, state, idle, normals) = np.arange(joint + 2), chains
+    tables = empty_tables(prior)
+    for at in range(len(form)):
+        chain = State(values[at], residual[at], form[at], state[at], idle[at], normals[at])
+        tabulate_odds(tables, chain.normals, prior)
+        tabulate_states(tables, chain.normals, prior)
         # Passes repeat one random order, whose reverse is as likely. That makes the whole run reversible,
         # which the correction to the exact likelihood needs.
         for place in range(len(moves)):
@@ -181,64 +271,19 @@ def run_chains(passes: int, quadratic: Quadratic, prior: Prior, state: State, rn
             moves[pick], moves[place] = moves[place], moves[pick]
         for step in range(passes * len(moves)):
             move = moves[step % len(moves)]
-            if move < terms:
-                # Most terms have one column, so the first is taken together with the prior.
-                column, own, idlers = starts[move], kind[move], idle_parents[move]
-                half_square = 0.5 * (residual[column] + information[column, column] * coefficients[column]) ** 2
-                for each in range(STATES):
-                    evidence = log_volume[move, each] + half_square * variance[column, each]
-                    weights[each] = tables[own, idlers, each] + evidence
-                for column in range(starts[move] + 1, starts[move + 1]):
-                    half_square = 0.5 * (residual[column] + information[column, column] * coefficients[column]) ** 2
-                    for each in range(STATES):
-                        weights[each] += half_square * variance[column, each]
-                new = _pick(weights, rng.random())
-                for column in range(starts[move], starts[move + 1] if new or scale[move] else 0):
-                    pull, spread = (
-                        residual[column] + information[column, column] * coefficients[column],
-                        variance[column, new],
-                    )
-                    _assign(
-                        column,
-                        spread * pull + np.sqrt(spread) * rng.standard_normal(),
-                        coefficients,
-                        residual,
-                        information,
-                    )
-                scale[move] = new
-            elif move < first_group:
-                swap = int(rng.random() * len(swaps))
-                a, b = swaps[swap, 0], swaps[swap, 1]
-                if (scale[a] == 0) == (scale[b] == 0):
+            if move < joint:
+                term, other = move, OUT
+                if move >= terms:
+                    swap = int(rng.random() * len(swaps))
+                    side = int(chain.form[swaps[swap, 0]] == OUT)
+                    term, other = swaps[swap, side], swaps[swap, 1 - side]
+                    if chain.form[term] == OUT or chain.form[other] != OUT:
+                        continue
+                # Terms whose parents are out seldom come in, so they are visited less often.
+                elif chain.idle[term] and rng.random() > IDLE_SHARE ** chain.idle[term]:
                     continue
-                chosen[0], chosen[1], gain = a, b, 0.0
-                for sign in (-1, 1):
-                    evidence, count = _collapse(
-                        chosen, 2, scale, starts, information, coefficients, residual, columns, factor, pulled
-                    )
-                    gain += sign * (
-                        evidence
-                        + tables[kind[a], idle_parents[a], scale[a]]
-                        + tables[kind[b], idle_parents[b], scale[b]]
-                    )
-                    scale[a], scale[b] = scale[b], scale[a]
-                if np.log(rng.random()) < gain:
-                    leaving = a if scale[a] else b
-                    scale[a], scale[b] = scale[b], scale[a]
-                    for column in range(starts[leaving], starts[leaving + 1]):
-                        _assign(column, 0.0, coefficients, residual, information)
-                    _redraw(count, information, coefficients, residual, columns, factor, pulled, rng)
-            elif move < joint:
-                update_group(move - first_group, rng.random(), tables, idle_parents, scale, idle, kind, children)
+                _draw_term(term, other, quadratic, layout, prior, tables, chain, scratch, rng)
             elif move > joint:
-                update_kinds(tables, idle_parents, scale, odds, size, prior, rng)
+                update_kinds(tables, _counts(layout, prior, chain), chain.normals, prior, rng)
             elif rng.random() < JOINT_SHARE:
-                included = width = 0
-                for term in range(terms):
-                    if scale[term]:
-                        chosen[included], included, width = term, included + 1, width + starts[term + 1] - starts[term]
-                if width <= MOST_JOINT:
-                    _collapse(
-                        chosen, included, scale, starts, information, coefficients, residual, columns, factor, pulled
-                    )
-                    _redraw(width, information, coefficients, residual, columns, factor, pulled, rng)
+                _draw_together(quadratic, layout, prior, chain, scratch, rng)

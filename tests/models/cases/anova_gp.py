@@ -5,7 +5,7 @@ CASE = Case(
     {
         "chains": 2,
         "warmup": 30,
-        "thin": 1,
+        "thin": 2,
         "max_sweeps": 100,
         "smooth": ["a"],
         "pairs": [["a", "sex"]],

@@ -1,6 +1,5 @@
-"""The terms of the sparse additive hazard, and their priors."""
+"""The terms of the sparse additive hazard: their columns, and the forms that each can take."""
 
-from dataclasses import dataclass
 from itertools import combinations, product
 from typing import NamedTuple
 
@@ -11,57 +10,27 @@ from torch import Tensor
 
 from ...data.sample import Sample
 from ...errors import InputError
-from ...layers.kernel_basis import ROUGH, SHAPES, SMOOTH, STEPS, column_bases
+from ...layers.kernel_basis import CURVES, FACTORS, ROUGH, column_bases
 from ...layers.term_basis import AdditiveScore, TermBasis, TermScore
 from ...runtime import chunk_size, chunks
-from ...solvers.spike_slab_prior import Prior, children_of
+from ...solvers.spike_slab_prior import OUT, Form, Kind, Term
+from .anova_kinds import KINDS, REPORTED_AS
 from .terms import feature_of, features_of
 
 MOST_COLUMNS = 7000
 # With more pairs than this, each has one basis function in place of three.
 MOST_FULL_PAIRS = 450
-# With more curved columns than this, they have no shapes.
-MOST_SHAPED = 60
+# With more curved columns than this, none has steps, which alone need all the curves.
+MOST_STEPPED = 60
 TIME_FUNCTIONS = 2
 # Where each sort of an input's atoms starts.
-ONE, ITSELF, FIRST_SMOOTH = 0, 1, 2
-FIRST_ROUGH = FIRST_SMOOTH + SMOOTH
-FIRST_SHAPE = FIRST_ROUGH + ROUGH
-FIRST_STEP = FIRST_SHAPE + SHAPES
-FIRST_FACTOR = FIRST_STEP + STEPS
-# Weights within a term: of an indicator, whose step counts as two deviations; of the straight line that
-# comes with an exposure's curve, since most curves also slope; and of a product's second factor.
-INDICATOR, SLOPE, BEND = 2.0, 1.5, 0.6
+ONE, ITSELF, FIRST_FACTOR = 0, 1, 2
+FIRST_CURVE = FIRST_FACTOR + FACTORS
+# Weights within a term: of an indicator, whose step counts as two deviations; of the straight line that comes
+# with an exposure's gentle or sharp process, since most curves also slope; and of a product's second factor.
+INDICATOR, SLOPE, ROUGH_SLOPE, BEND = 2.0, 1.5, 0.7, 0.6
 
 Atom = tuple[int, int]
-
-
-class Kind(NamedTuple):
-    """The prior log odds of inclusion; their spread, alone and shared with other kinds; and the median scale."""
-
-    odds: float
-    own_spread: float
-    shared_spread: float
-    size: float
-
-
-# The shared spread lets a cohort that shows one departure from linearity expect more, and the reverse.
-KINDS = {
-    "linear": Kind(0.8, 1.0, 0.0, 0.175),
-    "smooth": Kind(-2.0, 1.0, 3.0, 0.15),
-    "rough": Kind(-4.0, 1.0, 2.5, 0.17),
-    "shape": Kind(-3.0, 0.8, 2.8, 0.24),
-    "step": Kind(-4.6, 1.0, 2.8, 0.24),
-    "time_varying": Kind(-1.7, 1.5, 2.0, 0.17),
-    "pair": Kind(-3.7, 1.0, 1.5, 0.19),
-    "joint_linear": Kind(-0.2, 0.0, 0.0, 0.11),
-    "joint_smooth": Kind(-3.2, 0.0, 1.5, 0.15),
-    "joint_shape": Kind(-4.0, 0.0, 1.5, 0.27),
-    "joint_time_varying": Kind(-1.5, 0.0, 1.5, 0.1),
-    "covariate": Kind(0.0, 1.0, 0.0, 0.15),
-}
-# A shape is one more way to be a gentle or a sharp curve, and is reported as that.
-REPORTED_AS = {"shape": "smooth", "step": "rough", "joint_shape": "joint_smooth"}
 
 
 class Column(NamedTuple):
@@ -73,18 +42,36 @@ class Column(NamedTuple):
     weight: float = 1.0
 
 
-def _columns(source: int, first: int, count: int) -> list[Column]:
-    return [Column((source, atom)) for atom in range(first, first + count)]
+class LabelledTerm(NamedTuple):
+    """A term, with the names of the data's `columns` that it involves."""
+
+    label: str
+    columns: list[str]
+    term: Term
 
 
-@dataclass(frozen=True)
-class Term:
-    """`parents` are the positions of the predictors that it involves."""
+class Curves(NamedTuple):
+    """One input's functions as directions: on the input itself, and then on each of its tabulated curves."""
 
-    name: str
-    kind: str
-    parents: tuple[int, ...]
-    columns: list[Column]
+    line: np.ndarray
+    smooth: np.ndarray
+    rough: np.ndarray
+    shapes: np.ndarray
+    steps: np.ndarray
+
+    def sloped(self, process: np.ndarray, slope: float) -> np.ndarray:
+        return np.vstack([process, slope * self.line])
+
+
+def _joint_weights(sample: Sample, direction: Tensor) -> Tensor:
+    """[2, features]: the mean of the continuous exposures and their weighted sum. No lines if there are not two."""
+    predictors = [sample.encoding.predictors[owner] for owner in sample.encoding.owners]
+    equal = sample.x.new_tensor([predictor.exposure and predictor.continuous for predictor in predictors])
+    if equal.sum() < 2:
+        return equal.expand(0, -1)
+    sums = torch.stack([equal, equal * direction])
+    # The floor is for exposures that are shares of a constant total.
+    return sums / (sample.x @ sums.T).std(0).maximum(0.1 * sums.norm(dim=1)).clamp(min=1e-12)[:, None]
 
 
 class AnovaTerms:
@@ -100,94 +87,127 @@ class AnovaTerms:
     ) -> None:
         """`direction` weights the exposures' features in the joint terms, and without it there are none."""
         self.encoding = encoding = sample.encoding
-        self.position = {predictor.name: index for index, predictor in enumerate(encoding.predictors)}
-        exposures = [exposure.name for exposure in encoding.exposures]
+        self.predictors = {predictor.name: predictor for predictor in encoding.predictors}
+        exposures, features = [exposure.name for exposure in encoding.exposures], sample.x.shape[1]
         if smooth is None:
             smooth = [predictor.name for predictor in encoding.predictors if predictor.continuous]
         pairs = [list(pair) for pair in combinations(exposures, 2)] if pairs is None else pairs
-        self.terms = [
-            *map(self._linear, exposures),
-            *(term for name in smooth for term in self._curves(name, len(smooth) <= MOST_SHAPED)),
-            *map(self._time_varying, exposures if time_varying is None else time_varying),
-            *(self._pair(first, second, len(pairs) <= MOST_FULL_PAIRS) for first, second in pairs),
-        ]
-        projection = torch.eye(sample.x.shape[1], device=sample.device, dtype=sample.x.dtype)
+        projection = torch.eye(features, device=sample.device, dtype=sample.x.dtype)
         if direction is not None:
-            sums = self._add_joint_terms(sample, direction, curved=bool(smooth), changing=time_varying is None)
-            projection = torch.cat([projection, *sums])
-        columns = [Column((feature, ITSELF)) for feature in range(encoding.exposure_width, sample.x.shape[1])]
-        self.fixed = len(columns)
-        columns += [column for term in self.terms for column in term.columns]
-        refuse_too_many(len(columns))
-        knots, tables = column_bases(projection @ sample.x.T)
-        both = [(column.left, column.right or (column.left[0], ONE)) for column in columns]
+            projection = torch.cat([projection, _joint_weights(sample, direction)])
+        knots, tables, *functions = column_bases(projection @ sample.x.T)
+        self.functions = [torch.nn.functional.pad(each, (1, 0)).cpu().numpy() for each in functions]
+
+        self.columns = [Column((feature, ITSELF)) for feature in range(encoding.exposure_width, features)]
+        self.fixed = len(self.columns)
+        self.terms: list[LabelledTerm] = []
+        # An exposure's main effect is the parent of its other terms.
+        self.main_effects: dict[str, int] = {}
+        for name in exposures:
+            if name in smooth:
+                self._add_exposure_curve(name, stepped=len(smooth) <= MOST_STEPPED)
+            else:
+                self._add_line(name)
+        for name in smooth:
+            if name not in exposures:
+                self._add_covariate_curve(name)
+        for name in exposures if time_varying is None else time_varying:
+            self._add_time_varying(name)
+        for first, second in pairs:
+            self._add_pair(first, second, len(pairs) <= MOST_FULL_PAIRS)
+        if len(projection) > features:
+            self._add_joint_terms(features, curved=bool(smooth), changing=time_varying is None)
+        refuse_too_many(len(self.columns))
+
+        both = [(column.left, column.right or (column.left[0], ONE)) for column in self.columns]
         inputs, atoms = torch.tensor(both, device=sample.device).permute(2, 1, 0)
-        weights = sample.x.new_tensor([column.weight for column in columns])
-        self.basis = TermBasis(projection, knots, tables, inputs * (FIRST_SMOOTH + tables.shape[2]) + atoms, weights)
-        self.channel = inputs.new_tensor([column.channel for column in columns])
+        weights = sample.x.new_tensor([column.weight for column in self.columns])
+        self.basis = TermBasis(projection, knots, tables, inputs * (FIRST_CURVE + CURVES) + atoms, weights)
+        self.channel = inputs.new_tensor([column.channel for column in self.columns])
         self.on_covariates = (projection[:, encoding.exposure_width :] != 0).any(1)[inputs].any(0)
+        # Each feature's straight line.
+        self.lines = [both.index(((feature, ITSELF), (feature, ONE))) for feature in range(features)]
+
+    def _add(
+        self, names: list[str], columns: list[Column], *terms: list[tuple[str, np.ndarray]], label: str = ""
+    ) -> None:
+        """Add columns, and terms on them that each list their forms' kinds and directions."""
+        for forms in terms:
+            parents = [self.main_effects[name] for name in names if name in self.main_effects]
+            numbered = [Form(list(KINDS).index(kind), directions) for kind, directions in forms]
+            if len(names) == 1 and self.predictors[names[0]].exposure:
+                self.main_effects.setdefault(names[0], len(self.terms))
+            term = Term(len(self.columns) - self.fixed, numbered, parents)
+            self.terms.append(LabelledTerm(label or " x ".join(names), names, term))
+        self.columns += columns
+
+    def _add_process(self, kind: str, names: list[str], columns: list[Column], label: str = "") -> None:
+        self._add(names, columns, [(kind, np.eye(len(columns)))], label=label)
+
+    def _curves(self, source: int, sloping: bool, stepped: bool = False) -> tuple[list[Column], Curves]:
+        """An input's columns and its functions on them. Only if `sloping` are the two straight ones among them."""
+        kept = slice(0 if sloping else 2, None if stepped else 2 + ROUGH)
+        atoms = [ITSELF, *range(FIRST_CURVE, FIRST_CURVE + CURVES)]
+        functions = [np.eye(1, len(atoms)), *(each[source] for each in self.functions)]
+        return [Column((source, atom)) for atom in atoms[kept]], Curves(*(each[:, kept] for each in functions))
 
     def _factors(self, option: str, name: str) -> tuple[list[tuple[Atom, float]], list[Atom]]:
         """A predictor's leading factors with their weights and, if it is continuous, its second factor."""
         features = features_of(self.encoding, option, name)
-        if self.encoding.predictors[self.position[name]].continuous:
+        if self.predictors[name].continuous:
             return [((features[0], FIRST_FACTOR), 1.0)], [(features[0], FIRST_FACTOR + 1)]
         return [((feature, ITSELF), INDICATOR) for feature in features], []
 
-    def _term(self, kind: str, names: list[str], columns: list[Column]) -> Term:
-        return Term(" x ".join(names), kind, tuple(self.position[name] for name in names), columns)
+    def _add_line(self, name: str) -> None:
+        columns = [Column((atom[0], ITSELF), weight=weight) for atom, weight in self._factors("exposures", name)[0]]
+        self._add_process("linear" if self.predictors[name].continuous else "levels", [name], columns)
 
-    def _linear(self, name: str) -> Term:
-        leading = self._factors("exposures", name)[0]
-        return self._term("linear", [name], [Column((atom[0], ITSELF), weight=weight) for atom, weight in leading])
+    def _add_exposure_curve(self, name: str, stepped: bool) -> None:
+        """The main effect takes one form, and a second term adds what that form misses."""
+        columns, curves = self._curves(feature_of(self.encoding, "smooth", name), True, stepped)
+        smooth = curves.sloped(curves.smooth, SLOPE)
+        main = [("linear", curves.line), ("smooth", smooth), *(("shape", shape[None]) for shape in curves.shapes)]
+        main += [("step", step[None]) for step in curves.steps if stepped]
+        self._add(
+            [name], columns, main, [("added_smooth", smooth), ("rough", curves.sloped(curves.rough, ROUGH_SLOPE))]
+        )
 
-    def _curves(self, name: str, shaped: bool) -> list[Term]:
-        """The two GPs and, for an exposure, the shapes: each fits a common curve with a single coefficient."""
-        feature = feature_of(self.encoding, "smooth", name)
-        exposure = feature < self.encoding.exposure_width
-        slope = [Column((feature, ITSELF), weight=SLOPE)] * exposure
-        terms = [
-            self._term("smooth", [name], _columns(feature, FIRST_SMOOTH, SMOOTH) + slope),
-            self._term("rough", [name], _columns(feature, FIRST_ROUGH, ROUGH)),
-        ]
-        if exposure and shaped:
-            terms += [self._term("shape", [name], [column]) for column in _columns(feature, FIRST_SHAPE, SHAPES)]
-            terms += [self._term("step", [name], [column]) for column in _columns(feature, FIRST_STEP, STEPS)]
-        return terms
+    def _add_covariate_curve(self, name: str) -> None:
+        columns, curves = self._curves(feature_of(self.encoding, "smooth", name), sloping=False)
+        self._add([name], columns, [("covariate", curves.smooth)], [("rough", curves.rough)])
 
-    def _time_varying(self, name: str) -> Term:
+    def _add_time_varying(self, name: str) -> None:
         leading, second = self._factors("time_varying", name)
         # The constant channel is among them, since an effect that changes seldom averages zero.
         channels = range(TIME_FUNCTIONS + 1)
         columns = [Column(atom, None, channel, weight) for (atom, weight), channel in product(leading, channels)]
-        return self._term("time_varying", [name], columns + [Column(atom, None, 1, BEND) for atom in second])
+        self._add_process("time_varying", [name], columns + [Column(atom, None, 1, BEND) for atom in second])
 
-    def _pair(self, first: str, second: str, full: bool) -> Term:
+    def _add_pair(self, first: str, second: str, full: bool) -> None:
         (left, left_bend), (right, right_bend) = self._factors("pairs", first), self._factors("pairs", second)
         columns = [Column(a, b, 0, u * v) for (a, u), (b, v) in product(left, right)]
         if full:
             bends = [*product(left_bend, right), *product(right_bend, left)]
             columns += [Column(bend, atom, 0, BEND * weight) for bend, (atom, weight) in bends]
-        return self._term("pair", [first, second], columns)
+        # A term's arrays grow with the square of its columns, so this cannot wait for the rest.
+        refuse_too_many(len(self.columns) + len(columns))
+        self._add_process("pair", [first, second], columns)
 
-    def _add_joint_terms(self, sample: Sample, direction: Tensor, curved: bool, changing: bool) -> list[Tensor]:
-        """Add terms in the mean of the continuous exposures and in their weighted sum. Returns those inputs."""
-        predictors = [self.encoding.predictors[owner] for owner in self.encoding.owners]
-        equal = sample.x.new_tensor([predictor.exposure and predictor.continuous for predictor in predictors])
-        if equal.sum() < 2:
-            return []
-        first, sums = sample.x.shape[1], torch.stack([equal, equal * direction])
-        self.terms.append(Term("mean of exposures", "joint_linear", (), [Column((first, ITSELF))]))
-        for source, name in enumerate(("mean of exposures", "weighted sum") if curved else (), first):
-            self.terms.append(Term(name, "joint_smooth", (), _columns(source, FIRST_SMOOTH, SMOOTH)))
-        # Shapes slope. The weighted sum has none, because its slope was fitted to these data.
-        for column in _columns(first, FIRST_SHAPE, SHAPES) if curved else ():
-            self.terms.append(Term("mean of exposures", "joint_shape", (), [column]))
+    def _add_joint_terms(self, mean: int, curved: bool, changing: bool) -> None:
+        """Terms in the input `mean` and in the one after it, the weighted sum."""
+        if curved:
+            columns, curves = self._curves(mean, sloping=True)
+            forms = [("joint_linear", curves.line), ("joint_smooth", curves.sloped(curves.smooth, 1.0))]
+            forms += [("joint_shape", shape[None]) for shape in curves.shapes]
+            self._add([], columns, forms, label="mean of exposures")
+            # The weighted sum only bends, because its slope was fitted to these data.
+            columns, curves = self._curves(mean + 1, sloping=False)
+            self._add([], columns, [("joint_smooth", curves.smooth)], label="weighted sum")
+        else:
+            self._add_process("joint_linear", [], [Column((mean, ITSELF))], "mean of exposures")
         if changing:
-            columns = [Column((first + 1, ITSELF), None, channel) for channel in range(1, TIME_FUNCTIONS + 1)]
-            self.terms.append(Term("weighted sum", "joint_time_varying", (), columns))
-        # The floor is for exposures that are shares of a constant total.
-        return [sums / (sample.x @ sums.T).std(0).maximum(0.1 * sums.norm(dim=1)).clamp(min=1e-12)[:, None]]
+            columns = [Column((mean + 1, ITSELF), None, channel) for channel in range(1, TIME_FUNCTIONS + 1)]
+            self._add_process("joint_time_varying", [], columns, "weighted sum")
 
     def values(self, x: Tensor) -> Tensor:
         """[columns, rows]. A chunk of rows at a time, since all the inputs' atoms take more room than the columns."""
@@ -196,27 +216,23 @@ class AnovaTerms:
             values[:, rows] = self.basis(self.basis.projection @ x[rows].T)
         return values
 
-    def prior(self) -> Prior:
-        exposures, kinds = len(self.encoding.exposures), []
-        parents = np.full((len(self.terms), 2), -1)
-        for index, term in enumerate(self.terms):
-            own = [parent for parent in term.parents if parent < exposures]
-            parents[index, : len(own)] = own
-            on_covariates = term.parents and not own and term.kind != "rough"
-            kinds.append(list(KINDS).index("covariate" if on_covariates else term.kind))
-        starts = np.cumsum([0, *(len(term.columns) for term in self.terms)])
-        odds, own_spread, shared_spread, size = np.array(list(KINDS.values())).T.copy()
-        loadings = np.column_stack([np.diag(own_spread), shared_spread])
-        return Prior(starts, np.array(kinds), parents, children_of(parents, exposures), odds, loadings, np.log(size))
+    def prior(self) -> tuple[list[Term], list[Kind]]:
+        return [each.term for each in self.terms], list(KINDS.values())
 
-    def inclusion(self, included: np.ndarray) -> pd.DataFrame:
-        """From `included` [draws, terms]: the chance that an exposure has any term, and each kind of term."""
-        lines: dict[tuple[str, str], list[int]] = {(exposure.name, "any"): [] for exposure in self.encoding.exposures}
-        for index, term in sorted(enumerate(self.terms), key=lambda pair: list(KINDS).index(pair[1].kind)):
-            lines.setdefault((term.name, REPORTED_AS.get(term.kind, term.kind)), []).append(index)
-            for parent in term.parents:
-                lines.get((self.encoding.predictors[parent].name, "any"), []).append(index)
-        chances = [(*line, included[:, terms].any(1).mean()) for line, terms in lines.items()]
+    def inclusion(self, forms: np.ndarray) -> pd.DataFrame:
+        """From `forms` [draws, terms]: the chance that an exposure has any term, and each kind of term."""
+        names = np.array([REPORTED_AS.get(kind, kind) for kind in KINDS])
+        reported = names[[form.kind for each in self.terms for form in each.term.forms]]
+        lines = {(exposure.name, "any"): np.zeros(len(forms), bool) for exposure in self.encoding.exposures}
+        for (label, columns, term), drawn in zip(self.terms, forms.T, strict=True):
+            inside = drawn != OUT
+            for kind in dict.fromkeys(names[[form.kind for form in term.forms]].tolist()):
+                lines[label, kind] = lines.get((label, kind), False) | inside & (reported[drawn] == kind)
+            for name in columns:
+                if (name, "any") in lines:
+                    lines[name, "any"] |= inside
+        order = ["any", *names].index
+        chances = [(*line, lines[line].mean()) for line in sorted(lines, key=lambda line: order(line[1]))]
         return pd.DataFrame(chances, columns=["term", "kind", "probability"])
 
     def score(self, coefficients: Tensor, means: Tensor) -> AdditiveScore:
@@ -229,8 +245,7 @@ class AnovaTerms:
         offset = means.new_zeros(len(coefficients), TIME_FUNCTIONS + 1).index_add_(
             1, self.channel, -coefficients * means
         )
-        exposures = len(self.encoding.exposures)
-        mixed = any(min(term.parents) < exposures <= max(term.parents) for term in self.terms if term.parents)
+        mixed = any(len({self.predictors[name].exposure for name in each.columns}) > 1 for each in self.terms)
         return AdditiveScore(parts, offset, mixed)
 
 
