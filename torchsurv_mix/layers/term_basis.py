@@ -36,13 +36,13 @@ class TermBasis(Part):
         return atoms[self.factors[0]].mul_(atoms[self.factors[1]]).mul_(self.weight[:, None])
 
     def part(self, columns: Tensor) -> "TermBasis":
-        """Some columns, with only the inputs that they need."""
+        """Some columns, with only the inputs that they need, and their tables up to the last function used."""
         atoms = self.tables.shape[2] + 2
         inputs, renumbered = (self.factors[:, columns] // atoms).unique(return_inverse=True)
-        factors = renumbered * atoms + self.factors[:, columns] % atoms
-        return TermBasis(
-            self.projection[inputs], self.knots[inputs], self.tables[inputs], factors, self.weight[columns]
-        )
+        atom = self.factors[:, columns] % atoms
+        functions = max(int(atom.max()) - 1, 1)
+        tables, factors = self.tables[inputs, :, :functions], renumbered * (functions + 2) + atom
+        return TermBasis(self.projection[inputs], self.knots[inputs], tables, factors, self.weight[columns])
 
 
 class TermScore(Part):
