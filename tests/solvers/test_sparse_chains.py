@@ -109,6 +109,16 @@ def test_the_expansion_is_corrected_to_the_exact_posterior():
     assert third[0] == pytest.approx(third[1], rel=0.4)
 
 
+@pytest.mark.parametrize(("temper", "cells", "checks"), [(0.0, 10**4, 1), (0.0, 4, 8), (1.0, 10**4, 8)])
+def test_sweeps_share_a_check_only_where_checks_are_costly_and_pass(temper, cells, checks, monkeypatch):
+    monkeypatch.setattr(FewEvents, "cells", cells)
+    chains = warmed(temper)
+    chains.advance(5)
+    before = chains.proposed
+    chains.advance(8)
+    assert chains.proposed - before == 40 * checks
+
+
 def test_redrawing_with_the_gradients_own_error_gives_the_normal_posterior():
     chains, count, level = warmed(1.0), 4000, 4
     noise = np.random.default_rng(1).multivariate_normal(np.zeros(5), chains.information, count)

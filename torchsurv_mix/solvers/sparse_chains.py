@@ -14,6 +14,8 @@ from .spike_slab_quadratic import prepare
 
 # A sweep makes more Gibbs passes where the exact likelihood costs more: one for this many cells to each column.
 LEAST_PASSES, MOST_PASSES, CELLS_TO_COLUMN = 3, 24, 200
+# Where it does, and this share of its checks pass, the sweeps between two draws share one check.
+TRUSTED_ACCEPTANCE = 0.85
 # The shares of the warm-up after which the expansion is renewed.
 RENEWAL_SHARES = (0.12, 0.18, 0.55)
 # A loss of log likelihood that marks an overshoot. Shrinkage alone costs less, and must not be undone.
@@ -85,10 +87,10 @@ class SparseChains:
         self.state.residual[:] = pull - self.current[:, fixed:] @ left
         self.excess = np.full(len(self.current), -np.inf)
 
-    def _propose(self) -> tuple[np.ndarray, np.ndarray]:
+    def _propose(self, sweeps: int = 1) -> tuple[np.ndarray, np.ndarray]:
         """Move the Gibbs state. Returns all the parameters, and the expansion's value there up to a constant."""
         state = self.state
-        run_chains(self.passes, self.quadratic, self.layout, self.prior, state, self.rng)
+        run_chains(sweeps * self.passes, self.quadratic, self.layout, self.prior, state, self.rng)
         selected = np.stack([np.bincount(self.layout.column, values) for values in state.values])
         noise = self.rng.standard_normal((len(selected), self.fixed))
         fixed = self.fixed_mean - selected @ self.shear.T + noise @ self.fixed_spread
@@ -101,9 +103,10 @@ class SparseChains:
         )
 
     def advance(self, sweeps: int) -> Draw:
-        for _ in range(sweeps):
+        trusted = self.passes > LEAST_PASSES and self.accepted > TRUSTED_ACCEPTANCE * self.proposed
+        for together in [sweeps] if trusted else [1] * sweeps:
             before = State(*(array.copy() for array in self.state))
-            parameters, approximate = self._propose()
+            parameters, approximate = self._propose(together)
             excess = self._exact(parameters) - approximate
             accept = np.log(self.rng.random(len(excess))) + self.excess < excess
             for now, earlier in zip(self.state, before, strict=True):

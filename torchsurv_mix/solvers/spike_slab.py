@@ -24,6 +24,7 @@ from .spike_slab_quadratic import Quadratic
 
 # A pass tries this share of the swaps.
 SWAP_SHARE = 0.2
+# A term seldom comes in while a parent is out, so each such parent cuts its visits to this share.
 IDLE_SHARE = 0.4
 # The included directions are drawn together in this share of the passes, while there are at most this many.
 JOINT_SHARE, MOST_JOINT = 0.3, 200
@@ -279,7 +280,6 @@ def run_chains(
                     term, other = swaps[swap, side], swaps[swap, 1 - side]
                     if chain.form[term] == OUT or chain.form[other] != OUT:
                         continue
-                # Terms whose parents are out seldom come in, so they are visited less often.
                 elif chain.idle[term] and rng.random() > IDLE_SHARE ** chain.idle[term]:
                     continue
                 _draw_term(term, other, quadratic, layout, prior, tables, chain, scratch, rng)
